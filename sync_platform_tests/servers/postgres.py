@@ -55,11 +55,15 @@ class Postgres(Server):
         with self.connect() as connection:
             connection.execute(sql.SQL("create database {}").format(sql.Identifier(name)))
 
+    def psql_command(self, database: str) -> list[str]:
+        """The start of a psql command line. The password goes in PGPASSWORD."""
+        login = ["-h", HOST, "-p", str(self.port), "-U", self.user, "-d", database]
+        return [str(_programs() / "psql"), "-X", "-v", "ON_ERROR_STOP=1", *login]
+
     def psql(self, database: str, script_path: Path | str) -> None:
         """Runs a script, stopping at its first error."""
-        login = ["-h", HOST, "-p", str(self.port), "-U", self.user, "-d", database]
         done = subprocess.run(
-            [_programs() / "psql", "-X", "-q", "-v", "ON_ERROR_STOP=1", *login, "-f", script_path],
+            [*self.psql_command(database), "-q", "-f", script_path],
             env={**os.environ, "PGPASSWORD": self.password, "PGCLIENTENCODING": "UTF8"},
             capture_output=True,
             text=True,
