@@ -1,0 +1,1 @@
+"""Measures sync_platform beside its peers. Run `python -m benchmarks --help`."""

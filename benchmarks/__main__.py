@@ -1,0 +1,79 @@
+"""Runs the benchmark and prints its results as Markdown. Exits with 1 if a contender failed."""
+
+import argparse
+import platform
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from benchmarks import commands, report
+from benchmarks.bench import Bench
+from benchmarks.peers import copy_floor, dlt, seatunnel, spark_jdbc
+from benchmarks.results import Entry, Results
+from benchmarks.scenarios import big, idle, jobs, many, mariadb, memory, runs, small, verify
+from benchmarks.workloads import Workloads
+from sync_platform_tests.servers.programs import Unavailable
+
+SCENARIOS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (small, big, mariadb, many, idle, memory, runs, jobs, verify)
+}
+PEERS = [dlt.NAME, spark_jdbc.NAME, seatunnel.NAME, copy_floor.NAME]
+
+
+def main() -> int:
+    options = _options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+    setup = {
+        "scale": options.scale,
+        "repeats": options.repeats,
+        "cores": commands.CORES,
+        "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
+        "machine": platform.machine(),
+        "python": platform.python_version(),
+    }
+    results = Results(setup, options.out)
+    results.save()
+    try:
+        with ExitStack() as exits:
+            bench = Bench(Workloads(options.scale, exits), results, options.repeats, options.peers)
+            for name in dict.fromkeys(options.scenarios or SCENARIOS):
+                try:
+                    SCENARIOS[name].measure(bench)
+                except Unavailable as error:
+                    results.add(name, "source database", Entry(error=str(error)))
+                results.goals[name] = SCENARIOS[name].goals(results)
+                results.save()
+    finally:
+        print(report.markdown(results))
+    return int(any(entry.error for entries in results.entries.values() for entry in entries.values()))
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="scenarios:\n"
+        + "\n".join(f"  {name:9}{module.__doc__}" for name, module in SCENARIOS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("scenarios", nargs="*", metavar="scenario", help="default: all")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies counts of rows, tables and runs")
+    parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contender (default: 3)")
+    parser.add_argument("--peers", default=",".join(PEERS), help="some of %(default)s; or none")
+    parser.add_argument("--out", type=Path, metavar="FILE.json", help="written after each contender")
+    options = parser.parse_args()
+    options.peers = [name for name in options.peers.split(",") if name not in ("", "none")]
+    for chosen, known in ((options.scenarios, SCENARIOS), (options.peers, PEERS)):
+        if unknown := [name for name in chosen if name not in known]:
+            parser.error(f"{unknown[0]} is not one of {', '.join(known)}")
+    if options.scale <= 0 or options.repeats < 1:
+        parser.error("--scale and --repeats must be positive")
+    return options
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The tools that sync_platform is compared with, one module each."""

@@ -1,0 +1,31 @@
+"""Each peer's own installation, cached between benchmark runs."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import commands
+from sync_platform_tests.servers import maven
+
+CACHE = Path.home() / ".cache" / "sync-platform-benchmarks"
+SCRIPTS = Path(__file__).with_name("scripts")
+POSTGRES_DRIVER = "org.postgresql:postgresql:42.7.4"
+
+
+def python(name: str, requirements: Sequence[str]) -> Path:
+    """Returns the interpreter of a virtual environment that holds `requirements`."""
+    folder = CACHE / name
+    interpreter = folder / "bin" / "python"
+    receipt = folder / "requirements.txt"
+    wanted = "\n".join(requirements)
+    if not (receipt.exists() and receipt.read_text() == wanted):
+        commands.run([sys.executable, "-m", "venv", folder]).expect()
+        commands.run(
+            [interpreter, "-m", "pip", "install", "--disable-pip-version-check", *requirements]
+        ).expect()
+        receipt.write_text(wanted)
+    return interpreter
+
+
+def jars(name: str, artifacts: Sequence[str]) -> list[Path]:
+    return maven.jars(CACHE / name, artifacts, transitive=False)

@@ -1,0 +1,1 @@
+"""Each scenario has `measure(bench)`, which records samples, and `goals(results)`, which judges them."""

@@ -1,0 +1,115 @@
+"""The source tables. All have one shape; each workload has a database to itself."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from sync_platform_tests.servers.mysql import MariaDB
+from sync_platform_tests.servers.postgres import Postgres
+
+SMALL_TABLE_ROWS = 1000
+WIDE_ROW_BYTES = 4 * 2**20
+
+COLUMNS = """
+    id bigint not null, customer integer, amount decimal(12, 2), score double precision, status text,
+    note text, ok boolean, day date, updated_at {timestamp}
+"""
+POSTGRES_ROWS = """
+    select n, mod(n, 100000), mod(n, 100000) * 0.01, random(),
+           case mod(n, 4) when 0 then 'new' when 1 then 'paid' when 2 then 'sent' else 'void' end,
+           md5(n::text) || {padding}, mod(n, 2) = 0, make_date(2020, 1, 1) + mod(n, 1500),
+           make_timestamp(2024, 1, 1, 0, 0, 0) + make_interval(secs => n)
+    from generate_series(1, {rows}) as n
+"""
+# Hashes, so that neither the database nor Parquet can compress a wide row away.
+POSTGRES_PADDING = "(select string_agg(md5(part::text), '') from generate_series(1, {parts}) as part)"
+MARIADB_ROWS = """
+    select seq, seq mod 100000, (seq mod 100000) * 0.01, rand(),
+           elt(1 + seq mod 4, 'new', 'paid', 'sent', 'void'), md5(seq), seq mod 2 = 0,
+           adddate('2020-01-01', seq mod 1500), timestampadd(second, seq, '2024-01-01')
+    from seq_1_to_{rows}
+"""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Tables that all hold the same rows, with `id` from 1 to `rows`."""
+
+    server: Postgres | MariaDB
+    database: str
+    schema: str
+    tables: tuple[str, ...]
+    rows: int
+    row_bytes: int = 100
+
+    @property
+    def url(self) -> str:
+        return self.server.url(self.database)
+
+    @contextmanager
+    def connection_counter(self) -> Iterator[Callable[[], int]]:
+        """Yields a function that asks the database how many clients it has, the asker apart."""
+        if isinstance(self.server, Postgres):
+            query = "select count(*) from pg_stat_activity where datname = %s and backend_type = %s"
+            with self.server.connect() as postgres:
+                yield lambda: int(postgres.execute(query, [self.database, "client backend"]).fetchall()[0][0])
+        else:
+            with self.server.connect() as mariadb, mariadb.cursor() as cursor:
+                yield lambda: cursor.execute("select 1 from information_schema.processlist") - 1
+
+
+class Workloads:
+    """Starts each server and loads each workload on first use. `scale` shrinks row and table counts."""
+
+    def __init__(self, scale: float, exits: ExitStack) -> None:
+        self._scale = scale
+        self._exits = exits
+        self._load = cache(self._load_postgres)
+
+    def scaled(self, count: int, least: int = 2) -> int:
+        return max(least, round(count * self._scale))
+
+    def small_tables(self, count: int) -> Workload:
+        return self._load(f"tables_{count}", self.scaled(count), SMALL_TABLE_ROWS, 0)
+
+    def one_table(self, rows: int) -> Workload:
+        return self._load(f"rows_{rows}", 1, self.scaled(rows), 0)
+
+    def wide_table(self, rows: int) -> Workload:
+        return self._load(f"wide_{rows}", 1, self.scaled(rows), WIDE_ROW_BYTES)
+
+    @cached_property
+    def postgres(self) -> Postgres:
+        settings = {"shared_buffers": "1GB", "max_wal_size": "4GB", "shared_preload_libraries": ""}
+        # Vacuuming is done at load time, so that none runs during a measurement.
+        return self._exits.enter_context(Postgres({**settings, "autovacuum": "off"}))
+
+    def mariadb_table(self, rows: int) -> Workload:
+        server = self._exits.enter_context(MariaDB({"innodb-buffer-pool-size": "2G"}))
+        workload = Workload(server, "bench", "bench", ("big",), self.scaled(rows))
+        server.create_database(workload.database)
+        with server.connect(workload.database) as connection, connection.cursor() as cursor:
+            cursor.execute("set sql_log_bin = 0")
+            cursor.execute(f"create table big ({COLUMNS.format(timestamp='datetime(6)')}, primary key (id))")
+            cursor.execute("insert into big " + MARIADB_ROWS.format(rows=workload.rows))
+            cursor.execute("analyze table big")
+        return workload
+
+    def _load_postgres(self, database: str, count: int, rows: int, padding_bytes: int) -> Workload:
+        schema = "public" if count == 1 else "small"
+        tables = ("big",) if count == 1 else tuple(f"t{number}" for number in range(1, count + 1))
+        padding = POSTGRES_PADDING.format(parts=padding_bytes // 32) if padding_bytes else "''"
+        first = f"{schema}.{tables[0]}"
+        self.postgres.create_database(database)
+        with self.postgres.connect(database) as connection:
+            connection.execute(f"create schema if not exists {schema}")
+            connection.execute(f"create table {first} ({COLUMNS.format(timestamp='timestamp')})")
+            connection.execute(f"insert into {first} {POSTGRES_ROWS.format(rows=rows, padding=padding)}")
+            connection.execute(f"alter table {first} add primary key (id)")
+            for table in tables[1:]:
+                connection.execute(f"create table {schema}.{table} (like {first} including all)")
+                connection.execute(f"insert into {schema}.{table} table {first}")
+            connection.execute("vacuum (analyze)")
+            connection.execute("checkpoint")
+        return Workload(self.postgres, database, schema, tables, rows, 100 + padding_bytes)
