@@ -41,7 +41,7 @@ class Output:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The caller's environment, without the settings that would point a contender at the caller's own work."""
+    """The caller's environment, less any setting that would point a contender at the caller's work."""
     private = ("DAGSTER_", "SYNC_PLATFORM_", "SPARK_", "PYSPARK_", "PYTHONPATH")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(private)}
     return {**inherited, "TZ": "UTC", **(extra or {})}

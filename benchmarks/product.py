@@ -49,7 +49,7 @@ class Product:
         shutil.rmtree(self.lake, ignore_errors=True)
         self._targets += 1
 
-    def write_job(self, name: str = JOB, **settings: object) -> Path:
+    def write_job(self, name: str = JOB, /, **settings: object) -> Path:
         job = {"source": {"url": self.workload.url}, "sink": {"type": "delta", "path": str(self.lake)}}
         path = self.conf / "jobs" / f"{name}.yaml"
         path.write_text(yaml.safe_dump({**job, **settings}))

@@ -118,7 +118,7 @@ def _await_ui(process: subprocess.Popen[bytes], address: str, due: float) -> Non
 
 
 def _await_tables(product: Product, process: subprocess.Popen[bytes]) -> None:
-    """Watches the folders, which is cheap, and asks `status` only at the end, or rarely to catch a failure."""
+    """Watches the folders, which is cheap. Asks `status` at the end, and rarely to catch a failure."""
     waiting = [product.tables_folder / table / "_delta_log" for table in product.workload.tables]
     started = asked = time.monotonic()
     while process.poll() is None and time.monotonic() - started < commands.TIMEOUT_SECONDS:

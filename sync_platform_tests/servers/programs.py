@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 
@@ -36,7 +37,7 @@ def find(
     if program := installed():
         return program
     # Root runs some servers as another user, who can read Debian's folders but not root's cache.
-    installers = [lambda: _install_conda(conda), lambda: _install_apt(apt)]
+    installers = [partial(_install_conda, conda), partial(_install_apt, apt)]
     failures = []
     with install_lock():
         for install in reversed(installers) if os.geteuid() == 0 else installers:
