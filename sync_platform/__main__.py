@@ -1,0 +1,3 @@
+from sync_platform.cli.main import main
+
+main()

@@ -1,0 +1,147 @@
+"""Answers what tables a job's source has, from the state database whenever it can."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from sync_platform.config.project import Job
+from sync_platform.model.errors import ConfigError, ConnectionsExhausted, SyncError, explain
+from sync_platform.model.names import short_hash
+from sync_platform.model.plugins import load_plugin
+from sync_platform.model.tables import Listing, TableId, TableInfo
+from sync_platform.secrets.references import Secrets
+from sync_platform.state.budget import Claim
+from sync_platform.state.catalog_cache import CachedTable, CatalogCache
+from sync_platform.state.database import StateDatabase
+from sync_platform.state.holders import Holder
+from sync_platform.state.leases import lease
+
+if TYPE_CHECKING:
+    from sync_platform.sources.base import Session, Source
+
+Tables = dict[TableId, CachedTable]
+FULL_SERVER_SECONDS = 120.0
+"""How long a run waits for a source that has no connection to spare."""
+_FAILURE_SECONDS = 10.0
+
+
+def open_source(job: Job, secrets: Secrets) -> Source:
+    """Resolves the job's secrets, and connects to nothing."""
+    key = "password"
+    try:
+        password = job.settings.source.password
+        password = password and secrets.secret(password).replace("${", "$${")
+        key = "url"
+        address = secrets.address(job.settings.source.url, password)
+        source: Source = load_plugin("source", address.scheme)(address)
+    except ConfigError as error:
+        raise job.error(("source", key), error.cause, error.remedy) from None
+    return source
+
+
+def connect(source: Source) -> Session:
+    """Waits a while for a server that is full."""
+    deadline = time.monotonic() + FULL_SERVER_SECONDS
+    while True:
+        try:
+            return source.connect()
+        except ConnectionsExhausted:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.25)
+
+
+def listings(tables: Tables) -> list[Listing]:
+    return [Listing(info.id, info.kind, info.signature, size) for info, size in tables.values()]
+
+
+class CatalogClient:
+    """Jobs that read one database as one user share a cache. Hits and misses count tables."""
+
+    def __init__(self, database: StateDatabase, secrets: Secrets, new_holder: Callable[[], Holder]) -> None:
+        self.cache = CatalogCache(database)
+        self._database = database
+        self._secrets = secrets
+        self._new_holder = new_holder
+        self._loaded: dict[str, tuple[str, Tables]] = {}
+        self._failures: dict[str, tuple[float, SyncError]] = {}
+
+    def key(self, job: Job) -> str:
+        try:
+            return short_hash(self._secrets.public_address(job.settings.source.url), 32)
+        except ConfigError as error:
+            raise job.error(("source", "url"), error.cause, error.remedy) from None
+
+    def cached(self, job: Job) -> Tables | None:
+        """What the cache holds, however old. It asks the source nothing."""
+        key = self.key(job)
+        freshness = self.cache.freshness(key)
+        if freshness is None:
+            return None
+        if key not in self._loaded or self._loaded[key][0] != freshness.generation:
+            self._loaded[key] = (freshness.generation, self.cache.load(key))
+        return self._loaded[key][1]
+
+    def tables(self, job: Job, max_age: float = float("inf")) -> Tables:
+        """Refreshes the cache if it is empty or older than `max_age`. Racing callers cause one refresh."""
+        key, oldest = self.key(job), time.time() - max_age
+
+        def stale() -> bool:
+            freshness = self.cache.freshness(key)
+            return freshness is None or freshness.refreshed < oldest
+
+        if stale():
+            failed_at, failure = self._failures.get(key, (0.0, None))
+            if failure and max_age and time.monotonic() - failed_at < _FAILURE_SECONDS:
+                raise failure
+            try:
+                with self._new_holder() as holder, lease(holder, f"catalog:{key}"):
+                    if stale():
+                        self._refresh(job, holder)
+            except Exception as error:
+                self._failures[key] = (time.monotonic(), failure := explain(error, self._secrets.known))
+                raise failure from None
+        return self.cached(job) or {}
+
+    def _refresh(self, job: Job, holder: Holder) -> None:
+        source = open_source(job, self._secrets)
+        with Claim(holder, source.server, job.settings.source.max_connections) as claim:
+            claim.resize(1, 1)
+            with connect(source) as session:
+                began = time.time()
+                found = session.list_tables()
+                self._reconcile(job, session, found, list(self.cached(job) or ()), began)
+        self._database.count(catalog_refreshes=1)
+
+    def describe(self, job: Job, session: Session, tables: Sequence[TableId]) -> dict[TableId, TableInfo]:
+        """The tables as they are now. One cheap query confirms the cache, and only what changed is reflected."""
+        return self._reconcile(job, session, session.list_tables(tables), (), None)
+
+    def _reconcile(
+        self,
+        job: Job,
+        session: Session,
+        found: Sequence[Listing],
+        before: Sequence[TableId],
+        began: float | None,
+    ) -> dict[TableId, TableInfo]:
+        key = self.key(job)
+        known = (self._loaded[key][1] if key in self._loaded else self.cached(job)) or {}
+        same = {
+            t.id: known[t.id] for t in found if t.id in known and known[t.id].info.signature == t.signature
+        }
+        missed = [listing for listing in found if listing.id not in same]
+        sizes = {listing.id: listing.size for listing in found}
+        changed = {
+            info.id: CachedTable(info, sizes[info.id]) for info in (session.reflect(missed) if missed else ())
+        }
+        # Sizes only decide which tables get steps of their own, so small drifts aren't worth a write.
+        changed |= {
+            t: CachedTable(info, sizes[t]) for t, (info, size) in same.items() if sizes[t] > 2 * size + 2**20
+        }
+        if changed or began is not None:
+            self.cache.update(key, changed, [table for table in before if table not in sizes], began)
+        self._database.count(catalog_hits=len(same), catalog_misses=len(missed))
+        return {table: cached.info for table, cached in (same | changed).items()}

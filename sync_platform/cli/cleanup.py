@@ -1,0 +1,42 @@
+"""`cleanup`."""
+
+from __future__ import annotations
+
+import typer
+
+from sync_platform.cli import display
+from sync_platform.cli.invocation import DryRun, invocation
+
+
+def cleanup(context: typer.Context, dry_run: DryRun = False) -> None:
+    """Expire history and remove orphaned state, now."""
+    call = invocation(context)
+    platform = call.platform
+    platform.jobs()
+    from sync_platform.maintenance import orphans
+    from sync_platform.orchestration import history, sensors, upkeep
+    from sync_platform.orchestration.home import open_instance
+    from sync_platform.orchestration.launching import run_op_job
+
+    items: list[orphans.Item] = []
+    if dry_run:
+        with open_instance(platform) as instance, platform.holder() as holder:
+            items += history.expire(platform, instance, set(), dry_run=True)
+            items += orphans.clean(platform, holder, dry_run=True)
+    else:
+        jobs = upkeep.upkeep_jobs(platform, set(), items.append)
+        for name in (upkeep.HISTORY_JOB, upkeep.ORPHANS_JOB):
+            run_op_job(platform, jobs, name, {})
+        with open_instance(platform) as instance:
+            sensors.fail_killed_runs(platform, instance)
+    total = sum(item.size for item in items)
+
+    def show() -> None:
+        display.print_table(
+            ["Item", "Size", "Reason"], ([i.path, display.size(i.size), i.reason] for i in items)
+        )
+        print(
+            f"{'Would remove' if dry_run else 'Removed'} {display.plural(len(items), 'item')}, {display.size(total)}."
+        )
+
+    call.finish({"dry_run": dry_run, "bytes": total, "items": [vars(item) for item in items]}, show)

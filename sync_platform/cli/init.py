@@ -1,0 +1,114 @@
+"""`init`."""
+
+from __future__ import annotations
+
+import getpass
+import json
+import os
+import re
+import sys
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sync_platform.cli import display
+from sync_platform.cli.invocation import invocation
+from sync_platform.config.project import job_files
+from sync_platform.config.scalars import check_name
+from sync_platform.config.urls import Address
+from sync_platform.model.errors import ConfigError, explain
+from sync_platform.model.plugins import load_plugin
+from sync_platform.secrets.references import Secrets
+
+_SECRETS = ".secrets"
+_TEMPLATE = """\
+source:
+  url: {url}
+{password}sink:
+  type: delta
+  path: lake/{name}
+partitions: {{every: daily, start: {today}, timezone: UTC}}
+# schedule: "*/15 * * * *"
+
+# With no `tables`, every table is copied whole on each run. To choose tables and modes:
+# tables:
+#   "*":
+#   orders: {{mode: incremental, cursor: updated_at}}
+#   tmp_*: {{enabled: false}}
+"""
+
+
+def _ask(question: str, hidden: bool) -> str:
+    try:
+        if hidden and sys.stdin.isatty():
+            return getpass.getpass(question)
+        print(question, end="", file=sys.stderr, flush=True)
+        return input()
+    except EOFError:
+        return ""
+
+
+def _count_tables(address: Address) -> int:
+    try:
+        with load_plugin("source", address.scheme)(address).connect() as session:
+            return sum(listing.kind == "table" for listing in session.list_tables())
+    except Exception as error:
+        raise explain(error, [address.password or ""]) from None
+
+
+def _store_password(base: Path, name: str, password: str) -> str:
+    folder = base / _SECRETS
+    folder.mkdir(mode=0o700, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    with open(
+        folder / name, "w", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)
+    ) as file:
+        file.write(password)
+    return f"${{file:{_SECRETS}/{name}}}"
+
+
+def init(
+    context: typer.Context,
+    url: Annotated[
+        str | None, typer.Argument(metavar="[URL]", help="For example postgresql://reader@host/shop.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The job's name. Default: the database's.")] = None,
+    connect: Annotated[bool, typer.Option(help="Test the connection before anything is written.")] = True,
+) -> None:
+    """Write a job file for a database. Its password goes in a private file, which the job refers to."""
+    call = invocation(context)
+    folders = call.folders
+    address = Secrets(Path.cwd()).address(url or _ask("Database URL: ", hidden=False))
+    load_plugin("source", address.scheme)
+    name = (
+        name
+        or re.sub(r"[^A-Za-z0-9_-]+", "_", Path(address.database).stem or address.host).strip("_-")
+        or "job"
+    )
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise ConfigError(f"--name: {error}") from None
+    if name in job_files(folders):
+        raise ConfigError(f"{job_files(folders)[name]} exists", "Choose another job name with --name.")
+    if address.scheme != "sqlite" and address.password is None:
+        address = replace(address, password=_ask("Password (empty for none): ", hidden=True) or None)
+    tables = _count_tables(address) if connect else None
+
+    if address.scheme == "sqlite" and Path(address.database).is_relative_to(folders.base):
+        address = replace(address, database=str(Path(address.database).relative_to(folders.base)))
+    path = folders.conf / "jobs" / f"{name}.yaml"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    password = (
+        f"  password: {_store_password(folders.base, name, address.password)}\n" if address.password else ""
+    )
+    quoted = json.dumps(address.render(), ensure_ascii=False)
+    path.write_text(
+        _TEMPLATE.format(url=quoted, password=password, name=name, today=datetime.now(UTC).date()), "utf-8"
+    )
+    found = "" if tables is None else f" for {display.plural(tables, 'table')}"
+    text = f"Wrote {path}{found}. Sync them with `sync-platform run {name}`."
+    call.finish({"job": name, "path": str(path), "tables_found": tables}, lambda: print(text))

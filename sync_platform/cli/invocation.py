@@ -1,0 +1,62 @@
+"""What every command is given."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sync_platform.config.patterns import Pattern
+from sync_platform.config.project import Folders
+from sync_platform.model.errors import ConfigError
+
+if TYPE_CHECKING:
+    from sync_platform.engine.platform import Platform
+
+JobName = Annotated[
+    str, typer.Argument(metavar="JOB", help="The name of a file in conf/jobs, without its suffix.")
+]
+AnyJobName = Annotated[str | None, typer.Argument(metavar="[JOB]", help="Default: every job.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
+
+
+@dataclass
+class Invocation:
+    folders: Folders
+    as_json: bool
+
+    @cached_property
+    def platform(self) -> Platform:
+        from sync_platform.engine.platform import Platform
+
+        return Platform(self.folders)
+
+    def close(self) -> None:
+        if "platform" in vars(self):
+            self.platform.close()
+
+    def finish(self, document: dict[str, Any], show: Callable[[], object], ok: bool = True) -> None:
+        """Prints the result as JSON or with `show`, and exits with 1 unless `ok`."""
+        if self.as_json:
+            print(json.dumps(document, indent=2))
+        else:
+            show()
+        if not ok:
+            raise typer.Exit(1)
+
+
+def invocation(context: typer.Context) -> Invocation:
+    found = context.find_object(Invocation)
+    assert found
+    return found
+
+
+def parse_pattern(text: str) -> Pattern:
+    try:
+        return Pattern.parse(text)
+    except ValueError as error:
+        raise ConfigError(f"--table: {error}") from None

@@ -1,0 +1,102 @@
+"""The entry point: global options, and how errors become exit statuses."""
+
+from __future__ import annotations
+
+import gc
+import json
+import logging
+import os
+import signal
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sync_platform.cli import cleanup, demo, init, reports, run, savepoints, serve, spark
+from sync_platform.cli.invocation import Invocation
+from sync_platform.config.project import Folders
+from sync_platform.model.errors import ConfigError, SyncError, explain
+
+app = typer.Typer(
+    help="Keeps exact, current copies of database tables. --conf, --home and --json may follow the command too.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, init.init, reports.discover, run.run, reports.status, run.verify):
+    app.command()(command)
+for control in (savepoints.stop, run.resume, cleanup.cleanup, serve.up):
+    app.command()(control)
+app.add_typer(savepoints.app, name="savepoint")
+app.add_typer(spark.app, name="spark")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("sync-platform"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    context: typer.Context,
+    conf: Annotated[
+        Path | None, typer.Option(help="The conf folder. Default: $SYNC_PLATFORM_CONF, or ./conf.")
+    ] = None,
+    home: Annotated[
+        Path | None,
+        typer.Option(help="For local state. Default: $SYNC_PLATFORM_HOME, or .sync_platform beside conf."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    context.obj = Invocation(Folders.locate(conf, home), as_json)
+    context.call_on_close(context.obj.close)
+
+
+def _globals_first(arguments: list[str]) -> list[str]:
+    first, rest = [], []
+    words = iter(arguments)
+    for word in words:
+        if word == "--json" or word.startswith(("--conf=", "--home=")):
+            first.append(word)
+        elif word in ("--conf", "--home") and (value := next(words, None)) is not None:
+            first += [word, value]
+        else:
+            rest.append(word)
+    return first + rest
+
+
+class _ToStderr(logging.Handler):
+    """Looks `sys.stderr` up each time, since the progress display replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(
+            f"{'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}",
+            file=sys.stderr,
+        )
+
+
+def main() -> None:
+    # Importing Dagster and PySpark makes a million objects, and the default would sweep them again and again.
+    gc.set_threshold(200_000, 50, 100)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logger = logging.getLogger("sync_platform")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_ToStderr())
+    logger.propagate = False
+    try:
+        app(_globals_first(sys.argv[1:]), prog_name="sync-platform")
+    except (SyncError, OSError) as error:
+        failure = explain(error)
+        print(f"error: {failure}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print(json.dumps({"error": str(failure)}))
+        sys.exit(2 if isinstance(failure, ConfigError) else 1)
+    finally:
+        gc.freeze()

@@ -1,0 +1,213 @@
+"""`run`, `resume` and `verify`."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sync_platform.cli import display
+from sync_platform.cli.invocation import DryRun, Invocation, JobName, invocation
+from sync_platform.cli.selection import Selection, select
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job
+from sync_platform.model.errors import SyncError, explain
+
+if TYPE_CHECKING:
+    from sync_platform.engine.tasks.context import TableResult
+    from sync_platform.engine.verify import Verdict
+
+Tables = Annotated[
+    list[str] | None, typer.Option("--table", metavar="PATTERN", help="Only these tables. Repeatable.")
+]
+Document = dict[str, Any]
+_MOST_LISTED = 50
+
+
+def run(
+    context: typer.Context,
+    job: JobName,
+    table: Tables = None,
+    partition: Annotated[
+        str | None, typer.Option(metavar="KEY[..KEY]", help="Default: the current one.")
+    ] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only the tables that last failed.")] = False,
+    resync: Annotated[bool, typer.Option("--resync", help="Forget the position, and copy afresh.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Sync a job's tables."""
+    sync_job(invocation(context), job, table or (), partition, failed, resync, dry_run)
+
+
+def resume(context: typer.Context, job: JobName) -> None:
+    """Carry on with a stopped job from where it stopped, and let its schedule start it again."""
+    call = invocation(context)
+    call.platform.status.resume(call.platform.job(job).owner)
+    sync_job(call, job)
+
+
+def sync_job(
+    call: Invocation,
+    name: str,
+    patterns: Sequence[str] = (),
+    partition: str | None = None,
+    failed: bool = False,
+    resync: bool = False,
+    dry_run: bool = False,
+) -> None:
+    started, platform = time.monotonic(), call.platform
+    job = platform.job(name)
+    from sync_platform.orchestration import naming, partitions
+
+    tags = partitions.tags_for(job, partition) | ({naming.RESYNC_TAG: "true"} if resync else {})
+    selection = select(platform, job, patterns)
+    if failed:
+        statuses = platform.status.tables(job.owner)
+        last_failed = {table for table, status in statuses.items() if status.status == "failed"}
+        selection = replace(
+            selection, matches=[m for m in selection.matches if m.listing.id in last_failed], absent=[]
+        )
+    if selection.error and not dry_run:
+        failure = {"status": "failed", "error": str(selection.error)}
+        platform.status.update(job.owner, {match.listing.id: failure for match in selection.matches})
+    if dry_run and not selection.error:
+        document = _document(
+            job, selection, [_planned(call, job, match, resync) for match in selection.matches]
+        )
+        columns = {"Mode": "mode", "Would": "action", "Target": "location"}
+    else:
+        document = _launch(call, job, selection, tags, checks=False)
+        columns = {"Status": "status", "Read": "rows_read", "In target": "rows"}
+    document["seconds"] = round(time.monotonic() - started, 3)
+    _finish(call, document, columns)
+
+
+def verify(
+    context: typer.Context,
+    job: JobName,
+    table: Tables = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Mend the rows that differ.")] = False,
+) -> None:
+    """Compare source and target, row by row."""
+    started, call = time.monotonic(), invocation(context)
+    found = call.platform.job(job)
+    selection = select(call.platform, found, table or ())
+    from sync_platform.orchestration.naming import REPAIR_TAG
+
+    document = _launch(call, found, selection, {REPAIR_TAG: "true"} if repair else {}, checks=True)
+    document["seconds"] = round(time.monotonic() - started, 3)
+    counts = ("missing", "extra", "changed", "pending", *(["repaired"] * repair))
+    _finish(
+        call, document, {"Status": "status", "Read": "rows_read"} | {name.title(): name for name in counts}
+    )
+
+
+def _document(job: Job, selection: Selection, tables: list[Document]) -> Document:
+    error = selection.error and str(selection.error)
+    return {
+        "job": job.name,
+        "tables": tables + selection.absent,
+        "warnings": selection.warnings,
+        "error": error,
+    }
+
+
+def _planned(call: Invocation, job: Job, match: Match, resync: bool) -> Document:
+    from sync_platform.engine.sync import describe_position
+    from sync_platform.engine.tasks.planning import check_owner
+
+    target, mode = call.platform.sink(job).target(match.target), match.settings.mode
+    known = {"location": target.location, "mode": mode}
+    try:
+        check_owner(job.owner, head := target.head(), target.location)
+    except (SyncError, OSError) as error:
+        return display.entry(match.listing.id, "failed", **known, action="fail", error=str(explain(error)))
+    action = "replace" if head else "create"
+    if head and head.stamp and mode != "full" and not resync:
+        action = f"go on from {describe_position(head.stamp)}"
+    return display.entry(match.listing.id, "pending", **known, action=action)
+
+
+def _launch(
+    call: Invocation, job: Job, selection: Selection, tags: Mapping[str, str], checks: bool
+) -> Document:
+    if selection.error or not selection.matches:
+        return _document(job, selection, selection.unreachable())
+    from sync_platform.cli.progress import RunProgress
+    from sync_platform.orchestration.launching import run_tables
+
+    with RunProgress(job.name, selection.matches) as progress:
+        run_id, reason = run_tables(
+            call.platform, job, selection.tables, selection.matches, tags, progress, checks
+        )
+    tables = [
+        _entry(progress.results[table])
+        if table in progress.results
+        else display.entry(table, "failed", error=reason)
+        for table in (match.listing.id for match in selection.matches)
+    ]
+    return _document(job, selection, tables) | {
+        "run_id": run_id,
+        "data_seconds": round(progress.data_seconds, 3),
+    }
+
+
+def _entry(result: TableResult | Verdict) -> Document:
+    from sync_platform.engine.verify import Verdict, describe_differences
+
+    more: Document = {"location": result.location, "error": result.error and str(result.error)}
+    more |= {"rows_read": result.rows_read, "warnings": list(result.notes)}
+    if isinstance(result, Verdict):
+        more |= {
+            name: getattr(result, name)
+            for name in ("missing", "extra", "changed", "pending", "repaired", "samples")
+        }
+        more |= {"error": describe_differences(result)} if result.status == "differs" else {}
+    else:
+        more |= {"rows": result.stamp and result.stamp.rows, "rescued": result.rescued}
+        more |= {"schema_changes": list(result.changes), "version": result.version}
+        more |= {"lag_seconds": result.synced_at and round(time.time() - result.synced_at, 3)}
+    return display.entry(result.table, result.status, **more)
+
+
+def _remarks(table: Document) -> list[str]:
+    remarks = [
+        *table.get("warnings", ()),
+        *(f"Schema change: {change}." for change in table.get("schema_changes", ())),
+    ]
+    if table.get("rescued"):
+        remarks.append(
+            f"{display.plural(table['rescued'], 'row')} had values that are kept in _sync_rescued."
+        )
+    if table["status"] == "differs":
+        remarks += [f"{kind}: {', '.join(map(str, keys))}" for kind, keys in table["samples"].items() if keys]
+    return [f"{display.name_of(table)}: {remark}" for remark in remarks]
+
+
+def _finish(call: Invocation, document: Document, columns: Mapping[str, str]) -> None:
+    tables = document["tables"]
+    remarks = [remark for table in tables for remark in _remarks(table)]
+    more = [f"and {len(remarks) - _MOST_LISTED:,} more: see --json"] if len(remarks) > _MOST_LISTED else []
+    for warning in [*document["warnings"], *remarks[:_MOST_LISTED], *more]:
+        display.warn(warning)
+    statuses = Counter(table["status"] for table in tables)
+
+    def show() -> None:
+        listed = (
+            tables if len(tables) <= _MOST_LISTED else [table for table in tables if table["status"] != "ok"]
+        )
+        display.print_table(
+            ["Table", *columns], ([display.name_of(t), *map(t.get, columns.values())] for t in listed)
+        )
+        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items()) or "no tables"
+        rows = display.plural(sum(table["rows_read"] for table in tables), "row")
+        print(f"{document['job']}: {counts}; {rows} read in {display.duration(document['seconds'])}")
+
+    try:
+        call.finish(document, show, ok=not (statuses["failed"] or statuses["differs"] or document["error"]))
+    finally:
+        display.print_errors(tables or [{"schema": "", "name": document["job"], "error": document["error"]}])

@@ -1,0 +1,158 @@
+"""`stop` and `savepoint`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sync_platform.cli import display
+from sync_platform.cli.invocation import DryRun, Invocation, JobName, invocation, parse_pattern
+from sync_platform.config.project import Job
+from sync_platform.config.scalars import check_name
+from sync_platform.model.errors import ConfigError, SyncError
+
+if TYPE_CHECKING:
+    from sync_platform.engine.savepoints import Restored
+    from sync_platform.engine.steps import Step
+
+app = typer.Typer(
+    help="Keep a job's rows and positions under a name, and go back to them.", no_args_is_help=True
+)
+
+
+def _valid(name: str | None) -> str | None:
+    try:
+        return name if name is None else check_name(name)
+    except ValueError as error:
+        raise ConfigError(f"Savepoint {error}") from None
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=_valid)]
+
+
+@contextmanager
+def _step(call: Invocation, job: Job) -> Iterator[Step]:
+    from sync_platform.engine.steps import Step
+    from sync_platform.orchestration.io_manager import CheckpointIOManager
+
+    platform = call.platform
+    with platform.holder() as holder:
+        yield Step(
+            platform, job, holder, platform.catalog, platform.cluster, CheckpointIOManager(platform, {})
+        )
+
+
+def _described(step: Step, name: str) -> dict[str, Any]:
+    try:
+        savepoint = step.checkpoints.savepoint(step.job, name)
+    except SyncError as error:
+        return {"name": name, "created": None, "tables": None, "rows": None, "bytes": 0, "error": str(error)}
+    return {
+        "name": name,
+        "created": datetime.fromtimestamp(savepoint.created_at, UTC).isoformat(timespec="seconds"),
+        "tables": len(savepoint.tables),
+        "rows": sum(table.stamp.rows for table in savepoint.tables),
+        "bytes": sum(file.size for table in savepoint.tables for file in table.files),
+        "error": None,
+    }
+
+
+def _create(call: Invocation, job: Job, name: str) -> dict[str, Any]:
+    from sync_platform.orchestration.launching import run_op_job
+    from sync_platform.orchestration.savepoints import SAVEPOINT_JOB, savepoint_config, savepoint_jobs
+
+    run_op_job(call.platform, savepoint_jobs(call.platform), SAVEPOINT_JOB, savepoint_config(job.name, name))
+    with _step(call, job) as step:
+        return _described(step, name)
+
+
+def stop(
+    context: typer.Context,
+    job: JobName,
+    savepoint: Annotated[
+        str | None, typer.Option(metavar="NAME", callback=_valid, help="Then make a savepoint.")
+    ] = None,
+) -> None:
+    """Stop a job at its next checkpoint, and keep schedules and sensors off it until `resume`."""
+    call = invocation(context)
+    platform, found = call.platform, call.platform.job(job)
+    platform.status.stop(found.owner)
+    with platform.holder() as holder:
+        while found.owner in platform.status.owners("running"):
+            holder.wait(0.2)
+    saved = _create(call, found, savepoint) if savepoint else None
+    text = f"{job} is stopped{f', and saved as {savepoint}' if saved else ''}. Carry on with `sync-platform resume {job}`."
+    call.finish({"job": job, "stopped": True, "savepoint": saved}, lambda: print(text))
+
+
+@app.command()
+def create(context: typer.Context, job: JobName, name: Name) -> None:
+    """Keep the job's rows and positions as they are now."""
+    call = invocation(context)
+    saved = _create(call, call.platform.job(job), name)
+    text = f"Saved {display.plural(saved['tables'] or 0, 'table')} of {job} as {name}."
+    call.finish({"job": job, "savepoint": saved}, lambda: print(text))
+
+
+@app.command()
+def restore(
+    context: typer.Context,
+    job: JobName,
+    name: Name,
+    table: Annotated[str | None, typer.Option(metavar="PATTERN", help="Only these tables.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Put the savepoint's rows and positions back."""
+    call = invocation(context)
+    call.platform.job(job)
+    if table:
+        parse_pattern(table)
+    from sync_platform.orchestration.launching import run_op_job
+    from sync_platform.orchestration.savepoints import RESTORE_JOB, restore_config, savepoint_jobs
+
+    restored: list[Restored] = []
+    jobs = savepoint_jobs(call.platform, restored.append)
+    run_op_job(call.platform, jobs, RESTORE_JOB, restore_config(job, name, table, dry_run))
+    done = "pending" if dry_run else "ok"
+    tables = [
+        display.entry(
+            r.table, "skipped" if r.skipped else done, location=r.location, rows=r.rows, note=r.skipped
+        )
+        for r in restored
+    ]
+    rows = ([display.name_of(t), t["status"], t["rows"], t["note"]] for t in tables)
+    document = {"job": job, "savepoint": name, "tables": tables}
+    call.finish(document, lambda: display.print_table(["Table", "Status", "Rows", "Note"], rows))
+
+
+@app.command()
+def delete(context: typer.Context, job: JobName, name: Name) -> None:
+    """Remove a savepoint and its files."""
+    from sync_platform.engine import savepoints
+
+    call = invocation(context)
+    with _step(call, call.platform.job(job)) as step:
+        savepoints.delete(step, name)
+    call.finish({"job": job, "deleted": name}, lambda: print(f"Deleted savepoint {name} of {job}."))
+
+
+@app.command("list")
+def list_all(context: typer.Context, job: JobName) -> None:
+    """List the job's savepoints."""
+    call = invocation(context)
+    with _step(call, call.platform.job(job)) as step:
+        found = [_described(step, name) for name in step.checkpoints.savepoint_names(step.job)]
+
+    def show() -> None:
+        rows = (
+            [s["name"], s["created"] or s["error"], s["tables"], s["rows"], display.size(s["bytes"])]
+            for s in found
+        )
+        display.print_table(["Name", "Created", "Tables", "Rows", "Size"], rows)
+        print(f"{job}: {display.plural(len(found), 'savepoint')}")
+
+    call.finish({"job": job, "savepoints": found}, show)

@@ -1,0 +1,74 @@
+"""Works out which tables a command is about, and what the user should know of the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from sync_platform.cli import display
+from sync_platform.cli.invocation import parse_pattern
+from sync_platform.config.binding import nearest
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job
+from sync_platform.model.errors import ConfigError, SyncError
+
+if TYPE_CHECKING:
+    from sync_platform.catalog.client import Tables
+    from sync_platform.engine.platform import Platform
+
+
+@dataclass(frozen=True)
+class Selection:
+    tables: Tables
+    matches: Sequence[Match]
+    absent: list[dict[str, Any]]
+    """The tables that the job names outright, and the source lacks."""
+    warnings: list[str]
+    error: SyncError | None = None
+    """Why the source could not be asked. The matches are then the cached ones."""
+
+    def unreachable(self) -> list[dict[str, Any]]:
+        return [display.entry(match.listing.id, "failed", error=str(self.error)) for match in self.matches]
+
+
+def select(platform: Platform, job: Job, patterns: Sequence[str] = (), max_age: float = 0) -> Selection:
+    from sync_platform.catalog.client import open_source
+
+    # Every mistake in the config shows before anything is written.
+    wanted = [parse_pattern(text) for text in patterns]
+    open_source(job, platform.secrets)
+    platform.sink(job)
+    try:
+        selection = _matched(platform, job, platform.catalog.tables(job, max_age))
+    except ConfigError:
+        raise
+    except SyncError as error:
+        cached = platform.catalog.cached(job) or {}
+        selection = Selection(cached, platform.match(job, cached)[0], [], [], error)
+    if not wanted:
+        return selection
+    for pattern in wanted:
+        if not selection.error and not any(pattern.matches(match.listing.id) for match in selection.matches):
+            names = [
+                str(m.listing.id) if "." in pattern.text else m.listing.id.name for m in selection.matches
+            ]
+            raise ConfigError(
+                f"--table {pattern.text} matches no table of {job.name}", nearest(pattern.text, names)
+            )
+    matches = [match for match in selection.matches if any(p.matches(match.listing.id) for p in wanted)]
+    return replace(selection, matches=matches, absent=[])
+
+
+def _matched(platform: Platform, job: Job, tables: Tables) -> Selection:
+    matches, unmatched = platform.match(job, tables)
+    absent = [display.entry(u.required, "failed", error=u.message) for u in unmatched if u.required]
+    warnings = [u.message for u in unmatched if not u.required]
+    warnings += [
+        f"{table} is no longer in the source. Its target is kept as it was."
+        for table, status in platform.status.tables(job.owner).items()
+        if table not in tables and status.synced_at
+    ]
+    if backup := platform.backup_warning():
+        warnings.append(backup)
+    return Selection(tables, matches, absent, warnings)

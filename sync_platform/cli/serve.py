@@ -1,0 +1,171 @@
+"""`up`: Dagster's code server, UI and daemon, as children that are restarted when they die."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import psutil
+import requests
+import typer
+import yaml
+
+from sync_platform.cli import display
+from sync_platform.cli.invocation import Invocation, invocation
+from sync_platform.model.errors import SyncError
+
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")]
+LOCATION = "sync_platform"
+_MARK = "SYNC_PLATFORM_UP"
+_START_SECONDS = 600
+_STOP_SECONDS = 5
+_LONGEST_LOG = 16 << 20
+_RELOAD = f'mutation {{ reloadRepositoryLocation(repositoryLocationName: "{LOCATION}") {{ __typename }} }}'
+
+
+@dataclass
+class _Child:
+    name: str
+    arguments: list[str]
+    variables: dict[str, str] = field(repr=False)
+    log: Path
+    process: subprocess.Popen[bytes] | None = None
+    started: float = 0
+
+    def keep_alive(self) -> None:
+        if self.process and self.process.poll() is None:
+            with suppress(FileNotFoundError):
+                if self.log.stat().st_size > _LONGEST_LOG:
+                    os.truncate(self.log, 0)
+            return
+        if self.process:
+            if time.monotonic() - self.started < _STOP_SECONDS:
+                return
+            display.warn(f"The {self.name} died, and is started again. See {self.log}.")
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, *self.arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.variables,
+                cwd=self.log.parent,
+                start_new_session=True,
+            )
+        self.started = time.monotonic()
+
+
+def _free_port(host: str, port: int) -> int:
+    try:
+        family = socket.getaddrinfo(host, port)[0][0]
+        with socket.create_server((host, port), family=family) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise SyncError(
+            f"Can't listen on {host}:{port} ({error.strerror})", "Choose another --port."
+        ) from None
+
+
+def _wait_for(child: _Child, host: str, port: int) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while child.process and child.process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection((host, port), 1):
+            return
+        time.sleep(0.2)
+    raise SyncError(f"The {child.name} did not start", f"See {child.log}.")
+
+
+def _end(children: list[_Child], mark: str) -> None:
+    """Ends the children and all that they started. Runs lose nothing by it, and the next `up` resumes them."""
+    ours = []
+    # By a mark in the environment, since a run outlives a code server that has been reloaded. Spark's
+    # server doesn't inherit the mark, and stays.
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(_MARK) == mark:
+                ours.append(process)
+    direct = {child.process.pid for child in children if child.process}
+    for process in ours:
+        with suppress(psutil.Error):
+            process.terminate() if process.pid in direct else process.kill()
+    for process in psutil.wait_procs([process for process in ours if process.pid in direct], _STOP_SECONDS)[
+        1
+    ]:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def serve(call: Invocation, host: str, port: int, browse: bool = False) -> None:
+    platform, folders = call.platform, call.folders
+    platform.jobs()
+    _free_port(host, port)
+    from sync_platform.orchestration.home import dagster_home, open_instance
+    from sync_platform.orchestration.sensors import reload_request
+    from sync_platform.state import holders
+
+    open_instance(platform).dispose()
+    code_port, mark = _free_port("127.0.0.1", 0), os.urandom(8).hex()
+    workspace = folders.home / "workspace.yaml"
+    location = {"host": "127.0.0.1", "port": code_port, "location_name": LOCATION}
+    workspace.write_text(yaml.safe_dump({"load_from": [{"grpc_server": location}]}))
+    variables = os.environ | {"DAGSTER_HOME": str(dagster_home(platform)), _MARK: mark}
+    variables |= {"SYNC_PLATFORM_CONF": str(folders.conf), "SYNC_PLATFORM_HOME": str(folders.home)}
+    commands = {
+        "code server": f"dagster code-server start -m sync_platform.definitions -l {LOCATION} -h 127.0.0.1 -p {code_port}".split(),
+        "web server": ["dagster_webserver", "-w", str(workspace), "-h", host, "-p", str(port)],
+        "daemon": ["dagster.daemon", "run", "-w", str(workspace)],
+    }
+    code, web, daemon = children = [
+        _Child(name, ["-m", *arguments], variables, folders.home / "logs" / f"{name.replace(' ', '-')}.log")
+        for name, arguments in commands.items()
+    ]
+    reached = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://{f'[{reached}]' if ':' in reached else reached}:{port}"
+    reload = reload_request(platform)
+    try:
+        reload.unlink(missing_ok=True)
+        code.keep_alive()
+        _wait_for(code, "127.0.0.1", code_port)
+        web.keep_alive()
+        daemon.keep_alive()
+        _wait_for(web, reached, port)
+        print(f"Dagster is at {url}. Logs are in {web.log.parent}. Stop it with Ctrl-C.", file=sys.stderr)
+        if call.as_json and not browse:
+            print(json.dumps({"url": url}), flush=True)
+        if browse and sys.stderr.isatty():
+            webbrowser.open(f"{url}/assets")
+        while True:
+            time.sleep(0.5)
+            for child in children:
+                child.keep_alive()
+            if reload.exists():
+                with suppress(requests.RequestException), requests.Session() as session:
+                    session.trust_env = False
+                    session.post(f"{url}/graphql", json={"query": _RELOAD}, timeout=_START_SECONDS)
+                reload.unlink(missing_ok=True)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        _end(children, mark)
+        holders.reap(platform.state, platform.cluster.cancel)
+
+
+def up(
+    context: typer.Context,
+    host: Annotated[
+        str, typer.Option(help="Dagster's UI has no login, so expose it with care.")
+    ] = "127.0.0.1",
+    port: Port = 3000,
+) -> None:
+    """Serve Dagster's UI, and run schedules and sensors."""
+    serve(invocation(context), host, port)

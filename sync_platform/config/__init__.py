@@ -1,0 +1,1 @@
+"""Typed engine and job settings, and how they are read from YAML."""

@@ -1,0 +1,110 @@
+"""The settings of a job file."""
+
+from __future__ import annotations
+
+from datetime import date, datetime, time
+from string import Formatter
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from sync_platform.config.patterns import split_name
+from sync_platform.config.scalars import LATE, Cron, Duration, Name, Settings, Size
+from sync_platform.model import types
+from sync_platform.model.times import Calendar
+
+DEFAULT_START = date(2026, 1, 1)
+Mode = Literal["full", "incremental", "window"]
+
+
+def _check_table_name(text: str) -> str:
+    split_name(text)
+    return text
+
+
+def _check_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone; use a name such as UTC or Europe/Paris") from None
+    return name
+
+
+def _check_template(template: str) -> str:
+    names = {name for _, name, _, _ in Formatter().parse(template) if name is not None}
+    if "table" not in names or not names <= {"job", "schema", "table"} or "" in template.split("/"):
+        raise ValueError("write parts separated by /, using {table} and, if you like, {job} and {schema}")
+    return template
+
+
+class SourceSettings(Settings):
+    url: Annotated[str, LATE] = Field(repr=False)
+    password: Annotated[str | None, LATE] = Field(default=None, repr=False)
+    max_connections: PositiveInt = 10
+    split_size: Size = 64 * 2**20
+
+
+class SinkSettings(Settings):
+    type: str = "delta"
+    path: str
+    storage_options: Annotated[dict[str, str], LATE] = Field(default={}, repr=False)
+
+
+class PartitionSettings(Settings):
+    every: Literal["daily", "hourly", "monthly"] = "daily"
+    start: date | None = None
+    timezone: Annotated[str, AfterValidator(_check_timezone)] = "UTC"
+
+    def calendar(self) -> Calendar:
+        day = self.start or DEFAULT_START
+        day = day.replace(day=1) if self.every == "monthly" else day
+        midnight = datetime.combine(day, time(), ZoneInfo(self.timezone))
+        return Calendar(self.every, midnight.timestamp(), self.timezone)
+
+
+class JobCheckpointStorage(Settings):
+    max_retained: PositiveInt | None = None
+
+
+class JobCheckpointSettings(Settings):
+    interval: PositiveInt | None = None
+    timeout: PositiveInt | None = None
+    tolerable_failure: NonNegativeInt | None = None
+    max_retained: PositiveInt | None = None
+    storage: JobCheckpointStorage = JobCheckpointStorage()
+
+
+class ReadLimit(Settings):
+    rows_per_second: PositiveFloat | None = None
+    bytes_per_second: Size | None = None
+
+
+class TableSettings(Settings):
+    enabled: bool = True
+    mode: Mode = "full"
+    cursor: str | None = None
+    key: tuple[str, ...] | None = None
+    where: str | None = None
+    include_columns: tuple[str, ...] | None = None
+    exclude_columns: tuple[str, ...] = ()
+    columns: dict[str, Annotated[str, AfterValidator(types.parse)]] = Field(default={})
+    target: Annotated[str, AfterValidator(_check_table_name)] | None = None
+    lookback: Duration | None = None
+    on_schema_change: Literal["evolve", "fail"] = "evolve"
+    on_unrepresentable: Literal["rescue", "fail"] = "rescue"
+    on_config_change: Literal["fail", "resync"] = "fail"
+
+
+class JobSettings(Settings):
+    id: Name | None = None
+    source: SourceSettings
+    sink: SinkSettings
+    schedule: Cron | None = None
+    verify: Cron | None = None
+    partitions: PartitionSettings = PartitionSettings()
+    checkpoint: JobCheckpointSettings = JobCheckpointSettings()
+    read_limit: ReadLimit = ReadLimit()
+    asset_key: Annotated[str, AfterValidator(_check_template)] = "{job}/{schema}/{table}"
+    defaults: TableSettings = TableSettings()
+    tables: dict[str, TableSettings | None] | None = None

@@ -1,0 +1,105 @@
+"""Applies a job's patterns to the tables of its source."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sync_platform.config.binding import nearest
+from sync_platform.config.job import TableSettings
+from sync_platform.config.patterns import split_name, unquote
+from sync_platform.config.project import Job, Rule
+from sync_platform.model.tables import Listing, TableId
+
+
+@dataclass(frozen=True)
+class Match:
+    listing: Listing
+    settings: TableSettings
+    target: TableId
+    asset_key: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Unmatched:
+    rule: Rule
+    message: str
+
+    @property
+    def required(self) -> TableId | None:
+        """The table that the job names outright, and so can't be called synced without."""
+        pattern = self.rule.pattern
+        if pattern.literal_name is None or not self.rule.settings.enabled:
+            return None
+        return TableId(pattern.literal_schema or "", pattern.literal_name)
+
+
+def match_tables(job: Job, listings: Sequence[Listing]) -> tuple[list[Match], list[Unmatched]]:
+    """The job's enabled tables, and the patterns that match nothing.
+
+    Views and the partitions of a partitioned table take part only when a pattern spells out their name.
+    """
+    wild = [n for n, rule in enumerate(job.rules) if rule.pattern.literal_name is None]
+    by_name: dict[str | None, list[int]] = {}
+    for n, rule in enumerate(job.rules):
+        by_name.setdefault(rule.pattern.literal_name, []).append(n)
+    merged: dict[tuple[int, ...], TableSettings] = {}
+    used: set[int] = set()
+    matches = []
+    for listing in sorted(listings, key=lambda listing: listing.id):
+        named = [n for n in by_name.get(listing.id.name, ()) if job.rules[n].pattern.matches(listing.id)]
+        if listing.kind != "table" and not named:
+            continue
+        numbers = tuple(sorted(named + [n for n in wild if job.rules[n].pattern.matches(listing.id)]))
+        if not numbers:
+            continue
+        used.update(numbers)
+        if numbers not in merged:
+            merged[numbers] = _merge(job, [job.rules[n] for n in numbers])
+        if (settings := merged[numbers]).enabled:
+            matches.append(Match(listing, settings, _target(listing.id, settings), _key(job, listing.id)))
+    _check_distinct(job, matches)
+    unmatched = [rule for n, rule in enumerate(job.rules) if n not in used]
+    return matches, [Unmatched(rule, _report(job, rule, listings)) for rule in unmatched]
+
+
+def _merge(job: Job, rules: Sequence[Rule]) -> TableSettings:
+    settings = job.settings.defaults
+    for rule in rules:
+        given = {name: getattr(rule.settings, name) for name in rule.settings.model_fields_set}
+        settings = settings.model_copy(update=given)
+    if settings.enabled and settings.mode != "full" and not settings.cursor:
+        keys = ("tables", rules[-1].pattern.text)
+        raise job.error(keys, f"mode {settings.mode} needs a cursor", "Add `cursor: <column>`.")
+    return settings
+
+
+def _target(table: TableId, settings: TableSettings) -> TableId:
+    if settings.target is None:
+        return table
+    schema, name = split_name(settings.target)
+    return TableId(table.schema if schema is None else unquote(schema), unquote(name))
+
+
+def _key(job: Job, table: TableId) -> tuple[str, ...]:
+    parts = job.settings.asset_key.split("/")
+    return tuple(part.format(job=job.name, schema=table.schema, table=table.name) for part in parts)
+
+
+def _check_distinct(job: Job, matches: Sequence[Match]) -> None:
+    targets: dict[TableId, Match] = {}
+    keys: dict[tuple[str, ...], Match] = {}
+    for match in matches:
+        if (other := targets.setdefault(match.target, match)) is not match:
+            cause = f"{other.listing.id} and {match.listing.id} have the same target, {match.target}"
+            raise job.error(("tables",), cause, "Give one of them another `target`.")
+        if (other := keys.setdefault(match.asset_key, match)) is not match:
+            cause = f"{other.listing.id} and {match.listing.id} have the same asset key"
+            raise job.error(("asset-key",), cause, "Add {schema} to the template.")
+
+
+def _report(job: Job, rule: Rule, listings: Sequence[Listing]) -> str:
+    text = rule.pattern.text
+    names = [str(listing.id) if "." in text else listing.id.name for listing in listings]
+    remedy = nearest(text, names) or "The source shows no tables to this user."
+    return str(job.error(("tables", text), "matches no table", remedy))

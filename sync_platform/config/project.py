@@ -1,0 +1,177 @@
+"""A conf folder: the engine's settings and the jobs."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sync_platform.config.binding import Binder, Expand, KeyPath, fold, nearest
+from sync_platform.config.engine import SEATUNNEL_ONLY, EngineSettings
+from sync_platform.config.job import JobSettings, TableSettings
+from sync_platform.config.patterns import Pattern
+from sync_platform.config.scalars import check_name
+from sync_platform.config.urls import parse_url
+from sync_platform.config.yaml_file import Node, read_yaml
+from sync_platform.model.errors import ConfigError
+
+log = logging.getLogger(__name__)
+_SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Folders:
+    conf: Path
+    home: Path
+
+    @classmethod
+    def locate(cls, conf: str | os.PathLike[str] | None, home: str | os.PathLike[str] | None) -> Folders:
+        folder = Path(os.path.abspath(conf or os.environ.get("SYNC_PLATFORM_CONF") or "conf"))
+        home = home or os.environ.get("SYNC_PLATFORM_HOME") or folder.parent / ".sync_platform"
+        return cls(folder, Path(home).resolve())
+
+    @property
+    def base(self) -> Path:
+        """Where relative paths start."""
+        return self.conf.parent
+
+
+@dataclass(frozen=True)
+class CheckpointPolicy:
+    interval: float
+    timeout: float
+    tolerable_failure: int
+    max_retained: int
+
+
+@dataclass(frozen=True)
+class Rule:
+    pattern: Pattern
+    settings: TableSettings
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    id: str
+    owner: str
+    settings: JobSettings
+    rules: tuple[Rule, ...]
+    checkpoint: CheckpointPolicy
+    binder: Binder = field(repr=False, compare=False)
+
+    def error(self, keys: KeyPath, cause: str, remedy: str = "") -> ConfigError:
+        """An error that points at a key of this job's file."""
+        return self.binder.error(keys, cause, remedy)
+
+
+def load_engine(folders: Folders, expand: Expand, warn: bool = True) -> EngineSettings:
+    if not folders.conf.is_dir():
+        raise ConfigError(
+            f"There is no conf folder at {folders.conf}",
+            "Name one with --conf, or make one with `sync-platform init`.",
+        )
+    files = _yaml_files(folders.conf)
+    path = files.get("engine") or files.get("seatunnel")
+    if path is None:
+        return EngineSettings()
+    binder = Binder(path, expand, SEATUNNEL_ONLY)
+    settings = binder.bind(EngineSettings, _unwrap(_unwrap(read_yaml(path), "seatunnel"), "engine"))
+    if binder.ignored and warn:
+        log.warning("%s: these SeaTunnel keys have no effect here: %s", path, ", ".join(binder.ignored))
+    return settings
+
+
+def _unwrap(node: Node, wrapper: str) -> Node:
+    """Lifts the keys under `wrapper` to the top."""
+    if not isinstance(node.value, dict):
+        return node
+    inner = next((key for key in node.value if fold(key) == wrapper), None)
+    if inner is None or isinstance(wrapped := node.value[inner].value, str | list):
+        return node
+    others = {key: child for key, child in node.value.items() if key != inner}
+    return node if others.keys() & (wrapped or {}).keys() else Node(node.line, (wrapped or {}) | others)
+
+
+def _yaml_files(folder: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."):
+            if path.stem in files:
+                raise ConfigError(f"{files[path.stem]} and {path} have the same name", "Remove one.")
+            files[path.stem] = path
+    return files
+
+
+def job_files(folders: Folders) -> dict[str, Path]:
+    return _yaml_files(folders.conf / "jobs")
+
+
+def find_job_file(folders: Folders, name: str) -> Path:
+    files = job_files(folders)
+    if name not in files:
+        remedy = nearest(name, files) or "Write one with `sync-platform init`."
+        raise ConfigError(f"There is no job {name!r} in {folders.conf / 'jobs'}", remedy)
+    return files[name]
+
+
+def load_job(path: Path, engine: EngineSettings, expand: Expand) -> Job:
+    binder = Binder(path, expand)
+    settings = binder.bind(JobSettings, read_yaml(path))
+    try:
+        check_name(path.stem)
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}", "Rename the file.") from None
+    if "${" not in settings.source.url:
+        try:
+            parse_url(settings.source.url, path.parent)
+        except ConfigError as error:
+            raise binder.error(("source", "url"), error.cause, error.remedy) from None
+    if settings.partitions.calendar().start > time.time():
+        raise binder.error(("partitions", "start"), "is in the future", "Use today or an earlier day.")
+    job_id = settings.id or path.stem
+    owner = f"{engine.installation}/{job_id}"
+    return Job(
+        path.stem, job_id, owner, settings, _rules(settings, binder), _policy(settings, engine), binder
+    )
+
+
+def _rules(settings: JobSettings, binder: Binder) -> tuple[Rule, ...]:
+    rules = []
+    for text, table in ({"*": None} if settings.tables is None else settings.tables).items():
+        try:
+            rules.append(Rule(Pattern.parse(text), table or TableSettings()))
+        except ValueError as error:
+            raise binder.error(("tables", text), str(error)) from None
+    every: list[tuple[KeyPath, TableSettings]] = [(("defaults",), settings.defaults)]
+    every += [(("tables", rule.pattern.text), rule.settings) for rule in rules]
+    any_cursor = any(table.cursor for _, table in every)
+    for keys, table in every:
+        if table.mode != "full" and not any_cursor:
+            raise binder.error((*keys, "mode"), f"{table.mode} needs a cursor", "Add `cursor: <column>`.")
+        if table.mode == "window" and settings.partitions.start is None:
+            remedy = "Add `partitions: {start: <the first day to sync>}`."
+            raise binder.error((*keys, "mode"), "window needs partitions.start", remedy)
+    return tuple(rules)
+
+
+def _policy(settings: JobSettings, engine: EngineSettings) -> CheckpointPolicy:
+    own, shared = settings.checkpoint, engine.checkpoint
+    return CheckpointPolicy(
+        (own.interval or shared.interval) / 1000,
+        (own.timeout or shared.timeout) / 1000,
+        shared.tolerable_failure if own.tolerable_failure is None else own.tolerable_failure,
+        own.max_retained or own.storage.max_retained or shared.storage.max_retained,
+    )
+
+
+def check_distinct(jobs: Mapping[str, Job]) -> None:
+    """Two jobs can't share an id, or a Dagster name."""
+    seen: dict[tuple[str, str], Job] = {}
+    for job in jobs.values():
+        for kind, value in (("id", job.id), ("Dagster name", job.name.replace("-", "_"))):
+            if (other := seen.setdefault((kind, value), job)) is not job:
+                raise job.error(("id",), f"has the same {kind} as {other.binder.path}", "Change one.")

@@ -1,0 +1,1 @@
+"""Plan, pack, run and commit; verify; savepoints."""

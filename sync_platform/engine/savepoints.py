@@ -1,0 +1,150 @@
+"""Savepoints: a job's rows and positions, kept under a name until someone deletes them."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from sync_platform.config.matching import Match
+from sync_platform.config.patterns import Pattern
+from sync_platform.config.project import Job
+from sync_platform.engine.checkpoints import refuse_while_restoring
+from sync_platform.engine.steps import Step
+from sync_platform.engine.sync import status_of
+from sync_platform.engine.tasks.context import TableResult
+from sync_platform.engine.tasks.planning import check_owner
+from sync_platform.model import failpoints
+from sync_platform.model.errors import SyncError
+from sync_platform.model.positions import Checkpoint, SavedTable, Savepoint
+from sync_platform.model.tables import TableId
+from sync_platform.sinks.base import Change, Sink
+from sync_platform.state.checkpoints import Restoring
+from sync_platform.state.leases import lease, lease_available
+
+
+def _lease_name(job: Job) -> str:
+    return f"savepoints:{job.owner}"
+
+
+def _folder(job: Job, name: str) -> str:
+    return f"{job.owner}/{name}"
+
+
+def _configured(step: Step) -> list[Match]:
+    """From the cache, so that savepoints work while the source is down."""
+    return step.platform.match(step.job, step.catalog.tables(step.job))[0]
+
+
+@contextmanager
+def creating(step: Step, name: str) -> Iterator[Savepoint]:
+    """Keeps the files, and gives the manifest. The savepoint exists once the block has stored that."""
+    job, sink = step.job, step.platform.sink(step.job)
+    with lease(step.holder, _lease_name(job)):
+        refuse_while_restoring(step.checkpoints, job)
+        if name in step.checkpoints.savepoint_names(job):
+            raise SyncError(f"Savepoint {name!r} exists", "Choose another name, or delete it first.")
+        folder, saved = _folder(job, name), []
+        sink.drop_saved(folder)
+        for matches, _ in step.in_turn(sink, _configured(step), lambda match: match.target):
+            for match in matches:
+                target = sink.target(match.target)
+                head = target.head()
+                if head is None or head.stamp is None or head.owner != job.owner:
+                    continue
+                if head.edited:
+                    raise SyncError(f"Something else has changed {target.location}", "Run the job first.")
+                saved.append(SavedTable(head.stamp, match.target, target.save(head, folder)))
+                failpoints.reach("table-saved")
+        if not saved:
+            raise SyncError(f"No table of {job.name} has been synced", "Run the job first.")
+        yield Savepoint(job.owner, name, time.time(), folder, tuple(saved))
+
+
+@dataclass(frozen=True)
+class Restored:
+    table: TableId
+    location: str
+    rows: int
+    skipped: str | None = None
+
+
+def restore(step: Step, savepoint: Savepoint, pattern: Pattern | None, dry_run: bool) -> list[Restored]:
+    """Checks all the tables before it changes one. Until all are restored, the job syncs nothing."""
+    job, sink = step.job, step.platform.sink(step.job)
+    targets = {match.listing.id: match.target for match in _configured(step)}
+    chosen = [saved for saved in savepoint.tables if pattern is None or pattern.matches(saved.stamp.table)]
+    if not chosen:
+        raise SyncError(f"No table in savepoint {savepoint.name!r} matches", "Check --table.")
+    report, wanted = [], []
+    with lease(step.holder, _lease_name(job)):
+        for saved in chosen:
+            kept = targets.get(saved.stamp.table) == saved.target
+            skipped = None if kept else "The job no longer syncs this table to this target."
+            report.append(
+                Restored(saved.stamp.table, sink.target(saved.target).location, saved.stamp.rows, skipped)
+            )
+            wanted += [saved] if kept else []
+        _check(job, sink, savepoint, wanted)
+        if not dry_run:
+            tables = {saved.stamp.table for saved in wanted}
+            earlier = step.checkpoints.restoring(job)
+            # What an interrupted restore still owes, and this one could give but wasn't asked for.
+            owed = (
+                set(earlier.tables if earlier else ())
+                & targets.keys()
+                & {s.stamp.table for s in savepoint.tables}
+            )
+            step.checkpoints.mark_restoring(job, Restoring(savepoint.name, tuple(sorted(tables | owed))))
+            for leased, epoch in step.in_turn(sink, wanted, lambda saved: saved.target):
+                for saved in leased:
+                    _put_back(step, sink, savepoint.folder, saved, epoch)
+            rest = tuple(sorted(owed - tables))
+            step.checkpoints.mark_restoring(job, Restoring(savepoint.name, rest) if rest else None)
+    return report
+
+
+def _check(job: Job, sink: Sink, savepoint: Savepoint, tables: Sequence[SavedTable]) -> None:
+    for saved in tables:
+        target = sink.target(saved.target)
+        check_owner(job.owner, target.head(), target.location)
+        if not target.has_saved(savepoint.folder, saved.files):
+            raise SyncError(
+                f"Savepoint {savepoint.name!r}: the files of {saved.stamp.table} are missing from the sink",
+                "Put them back from a backup, or use another savepoint. Nothing was changed.",
+            )
+
+
+def _put_back(step: Step, sink: Sink, folder: str, saved: SavedTable, epoch: int) -> None:
+    job, target = step.job, sink.target(saved.target)
+    head = target.head()
+    epoch = max(epoch, head.stamp.epoch + 1) if head and head.stamp else epoch
+    files = target.recall(folder, saved.files)
+    try:
+        stamp = replace(saved.stamp, epoch=epoch, attempt=uuid.uuid4().hex)
+        stamp = target.commit(head, Change(files, replace=True), stamp)
+    finally:
+        target.discard(files)
+    step.checkpoints.save(job, Checkpoint(job.owner, stamp.table, target.location, stamp, stamp.version))
+    result = TableResult(stamp.table, target.location, "ok", stamp, stamp.version, stamp.synced_at)
+    step.platform.status.update(job.owner, {stamp.table: status_of(result)})
+    failpoints.reach("table-restored")
+
+
+def delete(step: Step, name: str) -> None:
+    job = step.job
+    step.holder.wait(0)
+    with lease_available(step.holder, [_lease_name(job)]) as (taken, _):
+        if not taken:
+            raise SyncError(
+                f"A savepoint of {job.name} is being made or restored", "Try again when that is done."
+            )
+        refuse_while_restoring(step.checkpoints, job, name)
+        existed = name in step.checkpoints.savepoint_names(job)
+        # The manifest goes first, so that no savepoint is ever listed without its files.
+        step.checkpoints.delete_savepoint(job, name)
+        step.platform.sink(job).drop_saved(_folder(job, name))
+        if not existed:
+            raise SyncError(f"Savepoint {name!r}: state not found", "See `savepoint list`.")

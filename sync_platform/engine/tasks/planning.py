@@ -1,0 +1,181 @@
+"""Decides what one table must read, from its settings, its target's stamp and the source."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sync_platform.engine.tasks import cursors, windows
+from sync_platform.engine.tasks.context import JobContext, TableSpec
+from sync_platform.engine.tasks.shape import Shape, schema_changes, shape_of
+from sync_platform.model.errors import Fenced, SyncError
+from sync_platform.model.positions import Plan, Position, Stamp, WindowPosition
+from sync_platform.model.selections import Read
+from sync_platform.sinks.base import Head
+from sync_platform.sources.base import Session, Survey
+
+
+def check_owner(owner: str, head: Head | None, location: str) -> None:
+    if head is not None and head.owner != owner:
+        whose = f"belongs to {head.owner}, not to {owner}" if head.owner else "holds data that no sync wrote"
+        raise SyncError(
+            f"{location} {whose}, so it is left alone",
+            "Give the table another `target` or the job another sink.path. To carry on after renaming a job, "
+            "set its `id` to the old name.",
+        )
+
+
+def check_writable(owner: str, spec: TableSpec, head: Head | None, location: str) -> None:
+    check_owner(owner, head, location)
+    if head is None or head.stamp is None:
+        return
+    other = head.stamp.table
+    if other != spec.id and str(other).casefold() == str(spec.id).casefold():
+        raise SyncError(
+            f"{location} holds {other}: this disk ignores case", "Give one of the two a `target`."
+        )
+    if head.stamp.epoch > spec.epoch:
+        fenced = Fenced(f"A later run has written {location}", "Run the job again.")
+        fenced.epoch = head.stamp.epoch
+        raise fenced
+
+
+def changed_settings(shape: Shape, stamp: Stamp) -> list[str]:
+    """The parts of the fingerprint that differ from those that the stamp's position depends on."""
+    new = shape.fingerprint()
+    return sorted(
+        part for part in new.keys() | stamp.fingerprint.keys() if new.get(part) != stamp.fingerprint.get(part)
+    )
+
+
+def resolved_shape(spec: TableSpec, session: Session) -> Shape:
+    shape = shape_of(spec)
+    if shape.cursor is None:
+        return shape
+    return replace(
+        shape, cursor=session.cursor(spec.info, shape.cursor, as_time=spec.settings.mode == "window")
+    )
+
+
+@dataclass
+class Planner:
+    context: JobContext
+    shape: Shape
+    head: Head | None
+    session: Session
+
+    @cached_property
+    def survey(self) -> Survey:
+        return self.session.survey(self.shape.spec.info)
+
+    def plan(self) -> Plan | None:
+        """None when the target is current."""
+        spec, head, old = self.shape.spec, self.head, self._usable_stamp()
+        fields = self.shape.fields(old.fields if old else ())
+        changes, rows_differ = schema_changes(old.fields, fields) if old else ([], False)
+        if changes and spec.settings.on_schema_change == "fail":
+            raise SyncError(
+                f"The source's columns changed: {'; '.join(changes)}",
+                "Set `on-schema-change: evolve` to follow it, or copy the table afresh with `run --resync`.",
+            )
+        notes = list(self.shape.notes)
+        if head and head.stamp is None:
+            notes.append("The target's position is lost, so the table is copied again.")
+        if edited := bool(head and head.edited and old):
+            notes.append("Something else has changed the target, so all its rows are read again.")
+        stamp = Stamp(self.context.owner, spec.id, self.shape.fingerprint(), fields, Position(), time.time())
+        stamp = replace(stamp, has_rescued=bool(old and old.has_rescued))
+        plan = Plan(
+            stamp,
+            head.token if head else None,
+            True,
+            bool(head and head.edited),
+            changes=tuple(changes),
+            notes=tuple(notes),
+        )
+        if spec.settings.mode == "full":
+            return _positioned(plan, Position(mark=self.survey.mark))
+        if spec.settings.mode == "window":
+            return self._with_cursor_notes(self._windows(plan, old, rows_differ or edited), old)
+        return self._increment(plan, old, rows_differ, edited)
+
+    def _usable_stamp(self) -> Stamp | None:
+        """The stamp to carry on from, or None to start afresh."""
+        old, settings = self.head.stamp if self.head else None, self.shape.spec.settings
+        if old is None or self.context.request.resync:
+            return None
+        if not (changed := changed_settings(self.shape, old)):
+            return old
+        if settings.mode == "full" or settings.on_config_change == "resync":
+            return None
+        raise SyncError(
+            f"The table's position no longer applies, because these changed: {', '.join(changed)}",
+            f"Copy it again with `sync-platform run {self.context.name} --resync --table '{self.shape.spec.id}'`, "
+            "or set `on-config-change: resync`.",
+        )
+
+    def _patient(self, old: Stamp | None) -> bool:
+        """A first position that is held back makes the next run go over the whole table again."""
+        return old is None and self.survey.size > self.context.split_size
+
+    def _windows(self, plan: Plan, old: Stamp | None, everything: bool) -> Plan:
+        request = self.context.request
+        if old is None and self.head is not None:
+            request = replace(request, catch_up=True)
+        position = (old and old.position.windows) or WindowPosition()
+        lookback, calendar = self.shape.spec.settings.lookback, self.context.calendar
+        chosen = windows.choose(
+            self.session,
+            self.shape.read,
+            calendar,
+            request,
+            position,
+            lookback,
+            everything,
+            self._patient(old),
+        )
+        plan = replace(
+            plan, replace=old is None, slice=chosen.slice, clear=chosen.slice, windows=chosen.stretch
+        )
+        return _positioned(plan, Position(windows=chosen.position))
+
+    def _increment(self, plan: Plan, old: Stamp | None, rows_differ: bool, edited: bool) -> Plan | None:
+        position = old.position.cursor if old and not rows_differ and not edited else None
+        lookback = self.shape.spec.settings.lookback
+        increment = cursors.advance(self.session, self.shape.read, position, lookback, self._patient(old))
+        if increment is None:
+            if not plan.changes:
+                return None
+            assert position
+            increment = cursors.Increment(position, cursors.union([]), 0)
+        if increment.went_back:
+            plan = replace(
+                plan, notes=(*plan.notes, "The cursor went backwards, so all rows are read again.")
+            )
+        # Without a key, nothing tells a row that someone else put in the target from one of ours.
+        afresh = old is None or (edited and not self.shape.key)
+        plan = replace(plan, replace=afresh, slice=increment.slice, most_rows=increment.most_rows)
+        return self._with_cursor_notes(_positioned(plan, Position(cursor=increment.position)), old)
+
+    def _with_cursor_notes(self, plan: Plan, old: Stamp | None) -> Plan:
+        shape, info, notes = self.shape, self.shape.spec.info, list(plan.notes)
+        assert shape.cursor
+        if shape.cursor.name not in info.indexed and info.kind != "view":
+            notes.append(f"The cursor {shape.cursor.name} has no index, so every run scans the table.")
+        if not shape.key and old is None and shape.spec.settings.mode == "incremental":
+            notes.append(
+                "The table has no key, so an updated row is added beside its old version. Set `key`."
+            )
+        key = Read(info, shape.key, shape.spec.settings.where)
+        declared = info.key and set(info.key) <= {column.name for column in shape.key}
+        if shape.key and not declared and self.session.has_duplicates(key):
+            names = ", ".join(column.name for column in shape.key)
+            raise SyncError(
+                f"The key ({names}) is not unique", "Set `key` to columns that tell the rows apart."
+            )
+        return replace(plan, notes=tuple(notes))
+
+
+def _positioned(plan: Plan, position: Position) -> Plan:
+    return replace(plan, stamp=replace(plan.stamp, position=position))

@@ -1,0 +1,134 @@
+"""A table's settings applied to its columns: what is read, under which names, and what has changed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from sync_platform.config.binding import nearest
+from sync_platform.engine.tasks.context import TableSpec
+from sync_platform.model import types
+from sync_platform.model.errors import SyncError
+from sync_platform.model.names import column_name, short_hash
+from sync_platform.model.positions import RESCUED, Field
+from sync_platform.model.selections import Read
+from sync_platform.model.tables import Column
+
+
+@dataclass(frozen=True)
+class Shape:
+    spec: TableSpec
+    columns: tuple[Column, ...]
+    key: tuple[Column, ...]
+    cursor: Column | None
+    overrides: dict[str, str]
+    notes: tuple[str, ...]
+
+    @property
+    def read(self) -> Read:
+        return Read(self.spec.info, self.columns, self.spec.settings.where, self.cursor)
+
+    def fingerprint(self) -> dict[str, str]:
+        """What a position depends on. Each part is hashed, since a filter may hold something private."""
+        settings = self.spec.settings
+        parts: dict[str, object] = {
+            "database": self.spec.database,
+            "table": str(self.spec.id),
+            "mode": settings.mode,
+            "where": settings.where and settings.where.strip(),
+            "columns": [
+                settings.include_columns and sorted(settings.include_columns),
+                sorted(settings.exclude_columns),
+            ],
+            "types": sorted(settings.columns.items()),
+        }
+        if settings.mode != "full":
+            parts |= {"cursor": settings.cursor, "key": [column.name for column in self.key]}
+        return {name: short_hash(json.dumps(value), 16) for name, value in parts.items()}
+
+    def fields(self, earlier: Sequence[Field] = ()) -> tuple[Field, ...]:
+        """The target's columns. Each keeps the name that it has in `earlier`, and none of those is dropped."""
+        names = {field.source: field.name for field in earlier}
+        taken = {RESCUED, *(name.lower() for name in names.values())}
+        fields = []
+        for column in self.columns:
+            name = names.get(column.name) or column_name(column.name, taken)
+            taken.add(name.lower())
+            fields.append(
+                Field(name, column.name, self.overrides.get(column.name, column.type), column.native)
+            )
+        present = {column.name for column in self.columns}
+        return (*fields, *(replace(field, retired=True) for field in earlier if field.source not in present))
+
+
+def names_in(fields: Sequence[Field], columns: Iterable[Column]) -> tuple[str, ...]:
+    """What the target calls some of the source's columns."""
+    names = {field.source: field.name for field in fields}
+    return tuple(names[column.name] for column in columns)
+
+
+def schema_changes(old: Sequence[Field], new: Sequence[Field]) -> tuple[list[str], bool]:
+    """The changes in words, and whether rows that were already copied may now read differently."""
+    before = {field.source: field for field in old if not field.retired}
+    dropped = [f"dropped {f.source} (the target keeps it)" for f in new if f.retired and f.source in before]
+    added = [f"added {f.source} ({f.type})" for f in new if not f.retired and f.source not in before]
+    retyped = [
+        f"changed {f.source} from {was.native} to {f.native} ({f.type})"
+        for f in new
+        if (was := before.get(f.source)) and (was.type, was.native) != (f.type, f.native)
+    ]
+    return added + retyped + dropped, bool(added or retyped)
+
+
+def _find(spec: TableSpec, name: str) -> Column | None:
+    """By exact name, or else by the one name that differs only in case."""
+    alike = [column for column in spec.info.columns if column.name.lower() == name.lower()]
+    return next((column for column in alike if column.name == name), alike[0] if len(alike) == 1 else None)
+
+
+def _require(spec: TableSpec, setting: str, name: str) -> Column:
+    if (column := _find(spec, name)) is None:
+        remedy = nearest(name, (column.name for column in spec.info.columns))
+        raise SyncError(f"`{setting}` names {name!r}, which is not one of the table's columns", remedy)
+    return column
+
+
+def shape_of(spec: TableSpec) -> Shape:
+    settings, info = spec.settings, spec.info
+    if info.error:
+        raise SyncError(info.error, "Mend it in the source, or leave it out with `enabled: false`.")
+    included = settings.include_columns
+    wanted = (
+        set(info.columns) if included is None else {_require(spec, "include-columns", n) for n in included}
+    )
+    excluded = {name.lower() for name in settings.exclude_columns}
+    exact = {column.name.lower() for column in info.columns if column.name in settings.exclude_columns}
+    columns = tuple(
+        column
+        for column in info.columns
+        if column in wanted
+        and column.name not in settings.exclude_columns
+        and column.name.lower() not in excluded - exact
+    )
+    if not columns:
+        raise SyncError("The table has no column to copy", "Check include-columns and exclude-columns.")
+    # One entry may exclude a column from many tables, so a missing one is worth a word only if it looks misspelt.
+    notes = [
+        f"exclude-columns names {name!r}, which the table lacks. {hint}"
+        for name in settings.exclude_columns
+        if not _find(spec, name) and (hint := nearest(name, (c.name for c in columns))).startswith("Did")
+    ]
+    overrides = {_require(spec, "columns", name).name: kind for name, kind in settings.columns.items()}
+    key = tuple(_require(spec, "key", name) for name in (info.key if settings.key is None else settings.key))
+    cursor = (
+        _require(spec, "cursor", settings.cursor) if settings.mode != "full" and settings.cursor else None
+    )
+    if cursor is None:
+        return Shape(spec, columns, key if set(key) <= set(columns) else (), None, overrides, tuple(notes))
+    for column in (*key, *([cursor] if settings.mode == "window" else [])):
+        if column not in columns:
+            raise SyncError(f"{column.name} is left out, but the sync needs it", "Include that column.")
+    if cursor.type in ("boolean", "binary") or types.element(cursor.type):
+        raise SyncError(f"The cursor {cursor.name} is of type {cursor.native}", "Use a time or a number.")
+    return Shape(spec, columns, key, cursor, overrides, tuple(notes))

@@ -1,0 +1,1 @@
+"""What is an orphan, and what to compact."""

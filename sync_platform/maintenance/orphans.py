@@ -1,0 +1,143 @@
+"""Finds the state that nothing needs any more. Whatever is in doubt is not an orphan."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job
+from sync_platform.engine.platform import Platform
+from sync_platform.engine.steps import lease_name
+from sync_platform.model.errors import Damaged, SyncError, explain
+from sync_platform.model.positions import Staged
+from sync_platform.sinks.base import Sink
+from sync_platform.state import holders
+from sync_platform.state.holders import Holder
+from sync_platform.state.leases import lease_available
+
+log = logging.getLogger(__name__)
+_TABLES_AT_ONCE = 50
+
+
+@dataclass(frozen=True)
+class Item:
+    """Something that a cleanup removes."""
+
+    path: str
+    size: int
+    reason: str
+
+
+Orphan = tuple[Item, Callable[[], object]]
+
+
+def clean(platform: Platform, holder: Holder, dry_run: bool) -> Iterator[Item]:
+    """Yields each orphan once it has been removed, or with `dry_run`, instead of removing it."""
+    for item, remove in _Search(platform, holder).orphans():
+        if not dry_run:
+            remove()
+        yield item
+
+
+class _Search:
+    def __init__(self, platform: Platform, holder: Holder) -> None:
+        self._platform = platform
+        self._holder = holder
+        self._before = time.time() - platform.settings.cleanup.orphan_grace_minutes * 60
+        self._files = platform.checkpoint_files
+
+    def orphans(self) -> Iterator[Orphan]:
+        platform = self._platform
+        jobs = platform.jobs()
+        for dead in holders.expired(platform.state):
+            item = Item(f"holder {dead}", 0, "leases and connections of a process that died")
+            yield item, partial(holders.reap, platform.state, platform.cluster.cancel)
+        if not (platform.folders.conf / "jobs").is_dir():
+            return
+        known = {job.owner: self._matches(job) for job in jobs}
+        yield from self._checkpoints(known)
+        for job in jobs:
+            if matches := known[job.owner]:
+                yield from self._targets(job, matches)
+
+    def _matches(self, job: Job) -> list[Match] | None:
+        """None when it can't be known what the job's tables are."""
+        try:
+            self._platform.sink(job)
+            tables = self._platform.catalog.tables(job, max_age=0)
+            if matches := self._platform.match(job, tables)[0]:
+                return matches
+            log.warning("Nothing of %s is cleaned up: it matches no table.", job.name)
+        except SyncError as error:
+            log.warning("Nothing of %s is cleaned up: %s", job.name, error.cause)
+        return None
+
+    def _checkpoints(self, known: dict[str, list[Match] | None]) -> Iterator[Orphan]:
+        store = self._files.store
+        live = {
+            self._files.folder(owner, m.listing.id) for owner, matches in known.items() for m in matches or ()
+        }
+        for owner, folder, entries in self._files.folders(self._platform.settings.installation):
+            if known.get(owner, ()) is None:
+                continue
+            if folder in live:
+                for draft in (e for e in entries if e.path.endswith(".tmp") and e.modified < self._before):
+                    item = Item(
+                        f"{store.url}/{draft.path}", draft.size, "a checkpoint that was never finished"
+                    )
+                    yield item, partial(store.delete, draft.path)
+            elif max(entry.modified for entry in entries) < self._before:
+                reason = (
+                    f"checkpoints of a {'table' if owner in known else 'job'} that is no longer configured"
+                )
+                item = Item(f"{store.url}/{folder}", sum(entry.size for entry in entries), reason)
+                yield item, partial(self._forget, owner, folder)
+
+    def _forget(self, owner: str, folder: str) -> None:
+        status = self._platform.status
+        status.remove(
+            owner, [table for table in status.tables(owner) if self._files.folder(owner, table) == folder]
+        )
+        self._files.store.delete_tree(folder)
+
+    def _targets(self, job: Job, matches: Sequence[Match]) -> Iterator[Orphan]:
+        sink = self._platform.sink(job)
+        for start in range(0, len(matches), _TABLES_AT_ONCE):
+            named = {
+                lease_name(sink, match.target): match for match in matches[start : start + _TABLES_AT_ONCE]
+            }
+            # A table that is being synced is left for next time.
+            with lease_available(self._holder, named) as (taken, _):
+                for match in (match for name, match in named.items() if name in taken):
+                    try:
+                        found = self._leftovers(job, sink, match)
+                    except (SyncError, OSError) as error:
+                        log.warning("%s is not cleaned up: %s", match.listing.id, explain(error).cause)
+                    else:
+                        yield from found
+
+    def _leftovers(self, job: Job, sink: Sink, match: Match) -> list[Orphan]:
+        target = sink.target(match.target)
+        head = target.head()
+        if head is not None and (head.owner != job.owner or head.stamp is None):
+            return []
+        return [
+            (Item(target.location, leftover.size, leftover.reason), partial(target.remove, leftover))
+            for leftover in target.leftovers(head, self._before, self._resumable(job, match))
+        ]
+
+    def _resumable(self, job: Job, match: Match) -> list[Staged]:
+        """The files of a copy that was at work within the grace period, however long ago it began."""
+        entries = self._files.store.walk(self._files.folder(job.owner, match.listing.id))
+        if all(entry.modified < self._before for entry in entries):
+            return []
+        try:
+            checkpoint = self._files.latest(job.owner, match.listing.id)
+        except Damaged:
+            return []
+        splits = checkpoint.copy.finished.values() if checkpoint and checkpoint.copy else ()
+        return [file for split in splits for file in split.files]

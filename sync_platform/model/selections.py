@@ -1,0 +1,64 @@
+"""Which rows of a table to read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sync_platform.model.tables import Column, TableInfo
+
+
+@dataclass(frozen=True)
+class Span:
+    """A range of cursor values, as text. None is no bound. Times are ISO 8601, in UTC when zoned."""
+
+    low: str | None = None
+    high: str | None = None
+    includes_low: bool = True
+    includes_high: bool = False
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rows whose cursor is in any of the spans."""
+
+    spans: tuple[Span, ...] = ()
+    nulls: bool = False
+    """Also the rows whose cursor is NULL, or sorts below every real value, like a zero date."""
+    unheld: bool = False
+    """Also every row whose cursor is rescued, and so is null in the target."""
+
+    def __bool__(self) -> bool:
+        return bool(self.spans) or self.nulls or self.unheld
+
+
+@dataclass(frozen=True)
+class Split:
+    """One of a set of conditions that every row meets exactly one of."""
+
+    condition: str
+    most_rows: int | None = None
+    """Roughly the most rows that meet it, where that is known."""
+    physical: bool = False
+    """Whether the condition is on row addresses, which an update changes, rather than on the key."""
+
+
+@dataclass(frozen=True)
+class Read:
+    table: TableInfo
+    columns: tuple[Column, ...]
+    where: str | None = None
+    cursor: Column | None = None
+    slice: Slice | None = None
+    """None is every row."""
+    split: Split | None = None
+    outside: bool = False
+    """Take the rows that `where` leaves out, instead of those it keeps."""
+    most_rows: int | None = None
+
+
+class Digest(NamedTuple):
+    """Changes whenever a row in a slice is added, changed or removed."""
+
+    rows: int
+    checksum: str

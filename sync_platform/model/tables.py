@@ -1,0 +1,63 @@
+"""What a source table is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, order=True)
+class TableId:
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        """The table as a pattern that matches it alone, so no two tables print alike."""
+        return f"{_quoted(self.schema)}.{_quoted(self.name)}"
+
+
+def _quoted(part: str) -> str:
+    return '"' + part.replace('"', '""') + '"' if not part or set(part) & set('."*?') else part
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """The type in the target: one of those in `model.types`."""
+    native: str
+    """The source's own name for the type."""
+    nullable: bool = True
+
+
+TableKind = Literal["table", "view", "partition"]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What one cheap query tells about a table."""
+
+    id: TableId
+    kind: TableKind
+    signature: str
+    """Changes whenever the table's columns, key or indexes do."""
+    size: int = 0
+    """Bytes by the database's statistics, which may be stale or absent."""
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    id: TableId
+    kind: TableKind
+    signature: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+    indexed: tuple[str, ...] = ()
+    """The columns that lead an index."""
+    addressable: bool = False
+    """Whether rows have a physical address that a query may use, such as `ctid` or `rowid`."""
+    error: str | None = None
+    """Why the table can't be described, for example a view over a dropped table."""
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)

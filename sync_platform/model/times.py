@@ -1,0 +1,57 @@
+"""Points in time, as text and as windows."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[+-]00(:?00)?)?)?", re.ASCII)
+
+
+def parse_instant(text: str) -> datetime | None:
+    """ISO 8601 text as a naive time. None if that would lose something, such as an offset or nanoseconds."""
+    if not _ISO.fullmatch(text):
+        return None
+    try:
+        return datetime.fromisoformat(text).replace(tzinfo=None)
+    except ValueError:
+        return None
+
+
+def format_instant(instant: datetime) -> str:
+    """Fixed-width text, which sorts as the times do."""
+    return instant.isoformat(" ", "microseconds")
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """How a job's time is cut into partitions. Times are seconds since the epoch."""
+
+    every: Literal["hourly", "daily", "monthly"]
+    start: float
+    timezone: str
+
+    def local(self, moment: float) -> datetime:
+        return datetime.fromtimestamp(moment, ZoneInfo(self.timezone))
+
+    def floor(self, moment: float) -> float:
+        """The start of the window that holds `moment`."""
+        local = self.local(moment).replace(minute=0, second=0, microsecond=0)
+        if self.every != "hourly":
+            local = local.replace(hour=0, fold=0)
+        if self.every == "monthly":
+            local = local.replace(day=1)
+        return local.timestamp()
+
+    def ceiling(self, moment: float) -> float:
+        """The end of the window that holds `moment`."""
+        beyond = {"hourly": timedelta(minutes=90), "daily": timedelta(hours=36), "monthly": timedelta(45)}
+        return self.floor(self.floor(moment) + beyond[self.every].total_seconds())
+
+    def bound(self, moment: float, zoned: bool) -> str:
+        """A window's edge as a cursor column spells it: UTC if it has a zone, else the calendar's clock."""
+        instant = datetime.fromtimestamp(moment, UTC) if zoned else self.local(moment)
+        return format_instant(instant.replace(tzinfo=None))

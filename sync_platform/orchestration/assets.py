@@ -1,0 +1,140 @@
+"""Each table as a partitioned asset, and each group of them as one step."""
+
+# No `from __future__ import annotations`: Dagster reads the annotation of `context` at run time.
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import dagster as dg
+
+from sync_platform.catalog.client import Tables
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job
+from sync_platform.engine.platform import Platform
+from sync_platform.engine.sync import SyncStep
+from sync_platform.engine.tasks.context import Request, TableResult, TableSpec
+from sync_platform.engine.tasks.shape import shape_of
+from sync_platform.model.errors import SyncError
+from sync_platform.model.tables import TableInfo
+from sync_platform.orchestration import naming, partitions
+from sync_platform.orchestration.grouping import Group, group_tables, output_name
+from sync_platform.orchestration.io_manager import Synced, column_schema, metadata_of
+from sync_platform.orchestration.observer import Observer
+from sync_platform.orchestration.resources import logging_to, step_of
+
+_NAMED_FAILURES = 10
+
+
+def table_assets(
+    platform: Platform, job: Job, matches: Sequence[Match], tables: Tables, observer: Observer
+) -> list[dg.AssetsDefinition]:
+    return [_step(platform, job, group, tables, observer) for group in group_tables(matches)]
+
+
+def _columns(match: Match, info: TableInfo) -> list[tuple[str, str]]:
+    try:
+        fields = shape_of(TableSpec(info, match.settings, match.target, "")).fields()
+    except SyncError:
+        return [(column.name, column.type) for column in info.columns]
+    return [(field.name, field.type) for field in fields]
+
+
+def _spec(job: Job, match: Match, info: TableInfo) -> dg.AssetSpec:
+    return dg.AssetSpec(
+        dg.AssetKey(match.asset_key),
+        description=f"A copy of the table, in {match.settings.mode} mode.",
+        group_name=naming.identifier(job),
+        kinds={"deltalake"},
+        metadata={
+            "dagster/column_schema": column_schema(_columns(match, info)),
+            "dagster/table_name": str(info.id),
+        },
+        partitions_def=partitions.partitions_of(job),
+    )
+
+
+def _step(
+    platform: Platform, job: Job, group: Group, tables: Tables, observer: Observer
+) -> dg.AssetsDefinition:
+    by_output = {output_name(match.listing.id): match for match in group.matches}
+
+    @dg.multi_asset(
+        name=f"{naming.identifier(job)}__{group.name}",
+        description=f"Syncs tables of the job {job.name}.",
+        outs={
+            name: dg.AssetOut.from_spec(
+                _spec(job, match, tables[match.listing.id].info),
+                is_required=False,
+                io_manager_key=naming.IO_MANAGER,
+            )
+            for name, match in by_output.items()
+        },
+        can_subset=True,
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        required_resource_keys=set(naming.RESOURCES),
+        op_tags={"dagster/priority": -1} if group.large else None,
+    )
+    def sync(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        matches = [by_output[name] for name in sorted(context.op_execution_context.selected_output_names)]
+        with logging_to(context.log):
+            yield from _sync(context, platform, job, matches, observer)
+
+    return sync
+
+
+def _request(context: dg.AssetExecutionContext, job: Job) -> Request:
+    tags = context.run.tags
+    resync = naming.RESYNC_TAG in tags
+    if not (context.has_partition_key or context.has_partition_key_range):
+        return Request(None, True, resync)
+    keys, definition = context.partition_key_range, partitions.partitions_of(job)
+    start, end = (
+        definition.start_time_for_partition_key(keys.start),
+        definition.end_time_for_partition_key(keys.end),
+    )
+    return Request((start.timestamp(), end.timestamp()), naming.CATCH_UP_TAG in tags, resync)
+
+
+def _sync(
+    context: dg.AssetExecutionContext,
+    platform: Platform,
+    job: Job,
+    matches: Sequence[Match],
+    observer: Observer,
+) -> Iterator[dg.Output[Synced]]:
+    request = _request(context, job)
+    step = step_of(platform, job, context.resources)
+    engine = SyncStep(step, request, naming.SCHEDULED_TAG in context.run.tags, observer.advanced)
+    keys = {match.listing.id: dg.AssetKey(match.asset_key) for match in matches}
+    failures = []
+    with closing(engine.run(matches)) as results:
+        for result in results:
+            if result.status == "ok":
+                for note in (*result.notes, *result.changes):
+                    context.log.warning(f"{result.table}: {note}")
+                yield dg.Output(Synced(job, result), output_name(result.table))
+                for partition in _other_partitions(job, request, result):
+                    context.log_event(
+                        dg.AssetMaterialization(keys[result.table], None, metadata_of(result), partition)
+                    )
+            elif result.status == "failed":
+                failures.append(f"{result.table}: {result.error}")
+                context.log.error(failures[-1])
+            observer.finished(result)
+    observer.step_ended(engine.seconds)
+    # An error ends the step, so it comes after every good table has been recorded.
+    if failures:
+        summary = "\n".join(failures[:_NAMED_FAILURES])
+        raise dg.Failure(f"{len(failures)} of {len(matches)} tables failed:\n{summary}")
+
+
+def _other_partitions(job: Job, request: Request, result: TableResult) -> list[str]:
+    """The partitions that the table synced, and that Dagster doesn't know the run to be for."""
+    if result.windows is None:
+        return [] if request.windows else [partitions.key_at(job, time.time())]
+    if result.windows == request.windows:
+        return []
+    asked = set(partitions.keys_between(job, *request.windows)) if request.windows else set()
+    return [key for key in partitions.keys_between(job, *result.windows) if key not in asked]

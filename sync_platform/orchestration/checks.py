@@ -1,0 +1,54 @@
+"""`verify` as Dagster asset checks."""
+
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job
+from sync_platform.engine.platform import Platform
+from sync_platform.engine.verify import KINDS, VerifyStep, describe_differences
+from sync_platform.orchestration import naming
+from sync_platform.orchestration.grouping import Group, group_tables
+from sync_platform.orchestration.internals import CheckSpec
+from sync_platform.orchestration.observer import Observer
+from sync_platform.orchestration.resources import logging_to, step_of
+
+CHECK = "matches_source"
+
+
+def table_checks(
+    platform: Platform, job: Job, matches: Sequence[Match], observer: Observer
+) -> list[dg.AssetChecksDefinition]:
+    return [_step(platform, job, group, observer) for group in group_tables(matches)]
+
+
+def _step(platform: Platform, job: Job, group: Group, observer: Observer) -> dg.AssetChecksDefinition:
+    by_key = {dg.AssetKey(match.asset_key): match for match in group.matches}
+
+    @dg.multi_asset_check(
+        name=f"verify__{naming.identifier(job)}__{group.name}",
+        specs=[CheckSpec(CHECK, asset=key, description="Every row equals the source's.") for key in by_key],
+        can_subset=True,
+        required_resource_keys=set(naming.RESOURCES),
+    )
+    def verify(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        matches = [by_key[check.asset_key] for check in sorted(context.selected_asset_check_keys)]
+        keys = {match.listing.id: dg.AssetKey(match.asset_key) for match in matches}
+        engine = VerifyStep(step_of(platform, job, context.resources), naming.REPAIR_TAG in context.run.tags)
+        with logging_to(context.log):
+            for verdict in engine.run(matches):
+                observer.finished(verdict)
+                counts = {
+                    name: getattr(verdict, name) for name in ("rows_read", *KINDS, "pending", "repaired")
+                }
+                problem = describe_differences(verdict) if verdict.status == "differs" else verdict.error
+                yield dg.AssetCheckResult(
+                    passed=verdict.status == "ok",
+                    asset_key=keys[verdict.table],
+                    check_name=CHECK,
+                    description=" ".join([str(problem), *verdict.notes]) if problem else None,
+                    metadata={**counts, "samples": dg.MetadataValue.json(verdict.samples)},
+                )
+
+    return verify

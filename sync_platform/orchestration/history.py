@@ -1,0 +1,47 @@
+"""Expires this installation's finished runs and metrics."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import dagster as dg
+
+from sync_platform.engine.platform import Platform
+from sync_platform.maintenance.orphans import Item
+from sync_platform.orchestration import internals
+from sync_platform.orchestration.naming import INSTALLATION_TAG
+from sync_platform.state import holders
+
+_FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+_RUNS_AT_ONCE = 100
+
+
+def expire(
+    platform: Platform, instance: dg.DagsterInstance, instigators: set[str], dry_run: bool
+) -> Iterator[Item]:
+    installation, minutes = platform.settings.installation, platform.settings.history_job_expire_minutes
+    before = time.time() - minutes * 60
+    old = dg.RunsFilter(
+        statuses=_FINISHED,
+        tags={INSTALLATION_TAG: installation},
+        updated_before=datetime.fromtimestamp(before, UTC),
+    )
+    runs = instance.get_runs(old)
+    reason = f"finished over {minutes:g} minutes ago"
+    for start in range(0, len(runs), _RUNS_AT_ONCE):
+        batch = runs[start : start + _RUNS_AT_ONCE]
+        items = [
+            Item(f"run {r.run_id} of {r.job_name}", internals.history_size(instance, r.run_id), reason)
+            for r in batch
+        ]
+        if not dry_run:
+            internals.delete_runs(instance, batch, keeper=f"expired:{installation}")
+            holders.forget(platform.state, [run.run_id for run in batch])
+        yield from items
+    if steps := platform.status.expire_steps(f"{installation}/", before, dry_run):
+        yield Item(f"metrics of {steps} steps", 0, reason)
+    if not dry_run:
+        internals.purge_ticks(instance, instigators, before)
+        platform.state.compact()

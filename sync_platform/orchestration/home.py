@@ -1,0 +1,57 @@
+"""Dagster's home: the user's if `DAGSTER_HOME` is set, else our own, inside the home folder."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from pathlib import Path
+
+import dagster as dg
+import yaml
+
+from sync_platform.engine.platform import Platform
+from sync_platform.storage.local import LocalStore
+
+_HEADER = "# Written by sync-platform at every start. For settings of your own, set DAGSTER_HOME to another folder.\n"
+
+
+def _settings(folder: Path, most_runs: int) -> dict[str, object]:
+    return {
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+        "event_log_storage": {
+            "module": "sync_platform.orchestration.event_log",
+            "class": "BatchingEventLogStorage",
+            "config": {"base_dir": str(folder / "events")},
+        },
+        # Steps print nothing, and capturing their output would start two more processes for each run.
+        "compute_logs": {
+            "module": "dagster._core.storage.noop_compute_log_manager",
+            "class": "NoOpComputeLogManager",
+        },
+        "run_coordinator": {
+            "module": "dagster",
+            "class": "QueuedRunCoordinator",
+            "config": {"max_concurrent_runs": most_runs, "dequeue_interval_seconds": 1},
+        },
+        "code_servers": {"local_startup_timeout": 600, "reload_timeout": 600},
+    }
+
+
+def dagster_home(platform: Platform) -> Path:
+    own = platform.folders.home / "dagster"
+    folder = Path(os.environ.get("DAGSTER_HOME") or own).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    if folder == own:
+        text = _HEADER + yaml.safe_dump(_settings(own, platform.settings.max_concurrent_runs))
+        LocalStore(str(own)).write("dagster.yaml", text.encode(), durable=False)
+    return folder
+
+
+def open_instance(platform: Platform) -> dg.DagsterInstance:
+    folder = dagster_home(platform)
+    platform.folders.home.mkdir(parents=True, exist_ok=True)
+    # Dagster makes its tables on first use, and two processes that do so at once fail.
+    with (platform.folders.home / "dagster.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return dg.DagsterInstance.from_config(str(folder))

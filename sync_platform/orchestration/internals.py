@@ -1,0 +1,121 @@
+"""Every use of a private part of Dagster, other than the event log in `event_log`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import dagster as dg
+import sqlalchemy as sa
+from dagster._core.storage.event_log.schema import (
+    AssetCheckExecutionsTable,
+    AssetEventTagsTable,
+    SqlEventLogStorageTable,
+)
+from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
+from dagster._core.storage.runs.schema import RunsTable, SnapshotsTable
+from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
+
+from sync_platform.model.errors import SyncError
+from sync_platform.model.names import short_hash
+
+_MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION.value
+
+
+class CheckSpec(dg.AssetCheckSpec):
+    """Dagster names a check's output after its asset, which fails for most names that a table can have."""
+
+    def get_python_identifier(self) -> str:
+        return f"c{short_hash(self.asset_key.to_string(), 14)}"
+
+
+def _storages(instance: dg.DagsterInstance) -> tuple[SqlEventLogStorage, SqlRunStorage]:
+    # A home with one `storage:` block wraps both.
+    events: Any = instance.event_log_storage
+    runs: Any = instance.run_storage
+    events = events._storage.event_log_storage if hasattr(events, "_storage") else events
+    runs = runs._storage.run_storage if hasattr(runs, "_storage") else runs
+    if not isinstance(events, SqlEventLogStorage) or not isinstance(runs, SqlRunStorage):
+        raise SyncError(
+            "This Dagster instance doesn't keep its history in SQL", "Expire it by its own means."
+        )
+    return events, runs
+
+
+def history_size(instance: dg.DagsterInstance, run_id: str) -> int:
+    """The bytes of a run's events."""
+    log = SqlEventLogStorageTable.c
+    with _storages(instance)[0].run_connection(run_id) as connection:
+        query = sa.select(sa.func.sum(sa.func.length(log.event))).where(log.run_id == run_id)
+        return int(connection.execute(query).scalar() or 0)
+
+
+def delete_runs(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun], keeper: str) -> None:
+    """Deletes runs and all they left, but for each partition's latest materialization.
+
+    Those events stay in place and pass to the run id `keeper`. Reporting them anew would wake the
+    automation that watches these assets.
+    """
+    events, run_storage = _storages(instance)
+    log, checks = SqlEventLogStorageTable.c, AssetCheckExecutionsTable.c
+    ids = [run.run_id for run in runs]
+    materialized = log.dagster_event_type == _MATERIALIZATION
+    with events.index_transaction() as connection:
+        connection.execute(
+            SqlEventLogStorageTable.update().where(log.run_id.in_(ids), materialized).values(run_id=keeper)
+        )
+        if events.supports_asset_checks:
+            connection.execute(
+                AssetCheckExecutionsTable.update().where(checks.run_id.in_(ids)).values(run_id=keeper)
+            )
+    for run_id in ids:
+        instance.compute_log_manager.delete_logs(prefix=[run_id])
+        instance.delete_run(run_id)
+        for suffix in ("", "-wal", "-shm") if hasattr(events, "path_for_shard") else ():
+            with suppress(FileNotFoundError):
+                os.remove(events.path_for_shard(run_id) + suffix)  # type: ignore[attr-defined]
+
+    latest = sa.select(sa.func.max(log.id)).where(materialized).group_by(log.asset_key, log.partition)
+    superseded = sa.select(log.id).where(log.run_id == keeper).except_(latest)
+    last_checks = sa.select(sa.func.max(checks.id)).group_by(checks.asset_key, checks.check_name)
+    with events.index_transaction() as connection:
+        connection.execute(AssetEventTagsTable.delete().where(AssetEventTagsTable.c.event_id.in_(superseded)))
+        connection.execute(SqlEventLogStorageTable.delete().where(log.id.in_(superseded)))
+        if events.supports_asset_checks:
+            connection.execute(
+                AssetCheckExecutionsTable.delete().where(
+                    checks.run_id == keeper, checks.id.not_in(last_checks)
+                )
+            )
+    _delete_snapshots(run_storage, runs)
+
+
+def _delete_snapshots(storage: SqlRunStorage, runs: Sequence[dg.DagsterRun]) -> None:
+    """Runs of one job share snapshots, so only those that no other run names can go."""
+    unused = {name for run in runs for name in (run.job_snapshot_id, run.execution_plan_snapshot_id) if name}
+    with storage.connect() as connection:
+        for name in unused:
+            users = sa.select(RunsTable.c.id).where(RunsTable.c.run_body.contains(name))
+            connection.execute(
+                SnapshotsTable.delete().where(SnapshotsTable.c.snapshot_id == name, ~users.exists())
+            )
+
+
+def purge_ticks(instance: dg.DagsterInstance, names: set[str], before: float) -> None:
+    """Forgets the evaluations of the named schedules and sensors, but for the newest of each."""
+    for state in instance.all_instigator_state():
+        if state.instigator_name in names:
+            newest = instance.get_ticks(state.instigator_origin_id, state.selector_id, limit=1)
+            limit = min([before, *(tick.timestamp - 1 for tick in newest)])
+            instance.purge_ticks(state.instigator_origin_id, state.selector_id, limit)
+
+
+def last_event_time(instance: dg.DagsterInstance, run_id: str) -> float:
+    records = instance.get_records_for_run(run_id, limit=1, ascending=False).records
+    return records[0].timestamp if records else 0.0
+
+
+def report_killed(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    instance.report_run_failed(run, "The run's process died: its heartbeat stopped.")

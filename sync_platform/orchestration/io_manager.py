@@ -1,0 +1,142 @@
+"""The IO manager: the door to checkpoint storage, and to a table's rows for the assets downstream of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job
+from sync_platform.engine import scans
+from sync_platform.engine.checkpoints import Tolerance, within
+from sync_platform.engine.platform import Platform
+from sync_platform.engine.sync import describe_position
+from sync_platform.engine.tasks.context import TableResult
+from sync_platform.model import failpoints
+from sync_platform.model.errors import Damaged, SyncError
+from sync_platform.model.positions import RESCUED, Checkpoint, Savepoint, Stamp
+from sync_platform.model.tables import TableId
+from sync_platform.orchestration.naming import SPARK
+from sync_platform.state.checkpoints import Restoring
+
+Tables = Mapping[dg.AssetKey, tuple[Job, Match]]
+
+
+@dataclass(frozen=True)
+class Synced:
+    """A table's output."""
+
+    job: Job
+    result: TableResult
+
+
+def column_schema(columns: list[tuple[str, str]]) -> dg.TableSchema:
+    return dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns])
+
+
+def metadata_of(result: TableResult) -> dict[str, Any]:
+    stamp = result.stamp
+    assert stamp
+    metadata: dict[str, Any] = {
+        "dagster/row_count": stamp.rows,
+        "dagster/uri": result.location,
+        "rows_read": result.rows_read,
+        "delta_version": result.version,
+        "position": describe_position(stamp),
+    }
+    # The asset's definition has the columns. They are repeated only where the target's differ from those.
+    if result.changes or stamp.has_rescued or any(f.retired or f.name != f.source for f in stamp.fields):
+        columns = [(field.name, field.type) for field in stamp.fields]
+        metadata["dagster/column_schema"] = column_schema(columns + [(RESCUED, "string")] * stamp.has_rescued)
+    extras = {
+        "schema_changes": "; ".join(result.changes),
+        "rescued_rows": result.rescued,
+        "notes": " ".join(result.notes),
+    }
+    return metadata | {name: value for name, value in extras.items() if value}
+
+
+class CheckpointIOManager(dg.IOManager):
+    def __init__(self, platform: Platform, tables: Tables) -> None:
+        self._platform = platform
+        self._tables = tables
+        self._tolerance = Tolerance(platform.secrets.known)
+
+    def load(self, job: Job, table: TableId) -> Checkpoint | None:
+        return self._platform.checkpoint_files.latest(job.owner, table)
+
+    def save(self, job: Job, checkpoint: Checkpoint) -> None:
+        files, policy = self._platform.checkpoint_files, job.checkpoint
+        self._tolerance.attempt(policy, lambda: files.write(checkpoint, policy.max_retained))
+
+    def restoring(self, job: Job) -> Restoring | None:
+        return within(job.checkpoint.timeout, lambda: self._platform.checkpoint_files.restoring(job.owner))
+
+    def mark_restoring(self, job: Job, restoring: Restoring | None) -> None:
+        self._platform.checkpoint_files.mark_restoring(job.owner, restoring)
+
+    def savepoint_names(self, job: Job) -> list[str]:
+        return self._platform.checkpoint_files.savepoint_names(job.owner)
+
+    def savepoint(self, job: Job, name: str) -> Savepoint:
+        return self._platform.checkpoint_files.savepoint(job.owner, name)
+
+    def delete_savepoint(self, job: Job, name: str) -> None:
+        self._platform.checkpoint_files.delete_savepoint(job.owner, name)
+
+    def handle_output(self, context: dg.OutputContext, obj: Synced | Savepoint) -> None:
+        if isinstance(obj, Savepoint):
+            self._platform.checkpoint_files.write_savepoint(obj)
+            return
+        job, result = obj.job, obj.result
+        failpoints.reach("before-seal")
+        self.save(job, Checkpoint(job.owner, result.table, result.location, result.stamp, result.version))
+        failpoints.reach("after-seal")
+        context.add_output_metadata(metadata_of(result))
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        if not context.has_asset_key:
+            return self.savepoint(self._platform.job(context.config["job"]), context.config["name"])
+        job, match = self._tables[context.asset_key]
+        stamp, version = self._version(job, match)
+        spark = getattr(context.resources, SPARK).spark_session
+        rows = scans.scan(spark, self._platform.sink(job), match.target, stamp, version)
+        # An asset with no partitions of its own depends on the whole table, rows with no cursor included.
+        step = context.step_context
+        if match.settings.mode != "window" or not (step.has_partition_key or step.has_partition_key_range):
+            return rows
+        wanted = str(match.settings.cursor)
+        cursor = min(
+            stamp.fields, key=lambda field: (field.source != wanted, field.source.lower() != wanted.lower())
+        )
+        start, end = context.asset_partitions_time_window
+        return scans.in_windows(
+            rows, cursor, job.settings.partitions.calendar(), start.timestamp(), end.timestamp()
+        )
+
+    def _version(self, job: Job, match: Match) -> tuple[Stamp, int]:
+        """The checkpointed version, or the target's latest where the checkpoint can't be used."""
+        target = self._platform.sink(job).target(match.target)
+        with suppress(Damaged):
+            latest = self.load(job, match.listing.id)
+            if latest and latest.stamp and latest.version is not None and latest.location == target.location:
+                with suppress(SyncError):
+                    if target.holds(target.files(latest.version)):
+                        return latest.stamp, latest.version
+        head = target.head()
+        if head is None or head.stamp is None:
+            raise dg.Failure(f"{match.listing.id} has not been synced. Materialize it first.")
+        return head.stamp, head.version
+
+
+def io_manager_for(platform: Platform, tables: Tables) -> dg.IOManagerDefinition:
+    return dg.IOManagerDefinition(
+        lambda _: CheckpointIOManager(platform, tables),
+        description="Persists each table's checkpoints and each job's savepoints.",
+        required_resource_keys={SPARK},
+        input_config_schema={name: dg.Field(str, is_required=False) for name in ("job", "name")},
+    )

@@ -1,0 +1,69 @@
+"""Runs a Dagster job in this process, for the commands."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+
+from sync_platform.catalog.client import Tables
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job
+from sync_platform.engine.platform import Platform
+from sync_platform.model.errors import SyncError, explain
+from sync_platform.orchestration import build
+from sync_platform.orchestration.home import open_instance
+from sync_platform.orchestration.observer import Observer
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def _execute(
+    platform: Platform, job: dg.JobDefinition, config: Mapping[str, Any], **options: Any
+) -> dg.ExecuteInProcessResult:
+    run_id = str(uuid.uuid4())
+    # The heartbeat starts before the run exists, so that a kill at any moment is noticed.
+    with open_instance(platform) as instance, platform.holder(run_id):
+        return job.execute_in_process({**_QUIET, **config}, instance, run_id=run_id, **options)
+
+
+def run_tables(
+    platform: Platform,
+    job: Job,
+    tables: Tables,
+    matches: Sequence[Match],
+    tags: Mapping[str, str],
+    observer: Observer,
+    verify: bool,
+) -> tuple[str, str | None]:
+    """Syncs or verifies the matched tables. Returns the run's id, and why a step failed if one did."""
+    # A sync of some tables is a selection from the whole job, so that a killed one can be resumed as it was.
+    everything = matches if verify else platform.match(job, tables)[0]
+    loaded = build.load(platform, job, tables, everything, observer, checks=verify)
+    unresolved = build.verify_job(loaded) if verify else build.sync_job(loaded)
+    selected = [dg.AssetKey(match.asset_key) for match in matches] if len(matches) < len(everything) else None
+    options: dict[str, Any] = {"tags": tags, "raise_on_error": False, "asset_selection": selected}
+    resources = build.resources(platform, [loaded])
+    definitions = dg.Definitions(
+        loaded.assets, jobs=[unresolved], resources=resources, asset_checks=loaded.checks
+    )
+    result = _execute(platform, definitions.resolve_job_def(unresolved.name), {}, **options)
+    failures = (event.step_failure_data.error for event in result.get_step_failure_events())
+    error = next((info for info in failures if info), None)
+    while error and error.cause:
+        error = error.cause
+    reason = error.message.strip().removeprefix("sync_platform.model.errors.SyncError: ") if error else None
+    return result.run_id, reason or (None if result.success else "The run failed. See its page in Dagster.")
+
+
+def run_op_job(
+    platform: Platform, jobs: Sequence[dg.JobDefinition], name: str, config: Mapping[str, Any]
+) -> None:
+    """Raises what the job's op raises."""
+    definitions = dg.Definitions(jobs=jobs, resources=build.resources(platform, []))
+    try:
+        _execute(platform, definitions.resolve_job_def(name), config)
+    except (SyncError, OSError, dg.Failure) as error:
+        raise explain(error, platform.secrets.known) from None

@@ -1,0 +1,17 @@
+"""How a command that runs a job in its own process learns what the job does."""
+
+from __future__ import annotations
+
+from sync_platform.engine.tasks.context import TableResult
+from sync_platform.engine.verify import Verdict
+from sync_platform.model.tables import TableId
+
+
+class Observer:
+    """This one ignores everything."""
+
+    def finished(self, result: TableResult | Verdict) -> None: ...
+
+    def advanced(self, table: TableId, fraction: float, rows: int) -> None: ...
+
+    def step_ended(self, data_seconds: float) -> None: ...

@@ -1,0 +1,92 @@
+"""The resources that steps share: Spark, the catalog client, and the run's proof of life."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+from dagster_pyspark import LazyPySparkResource
+from pydantic import PrivateAttr
+
+from sync_platform.config.project import Folders, Job, load_engine
+from sync_platform.engine.platform import Platform
+from sync_platform.engine.steps import Step
+from sync_platform.orchestration.naming import CATALOG, HOLDER, INSTALLATION_TAG, IO_MANAGER, SPARK
+from sync_platform.secrets.references import Secrets
+from sync_platform.spark.cluster import Cluster
+from sync_platform.state.holders import Holder
+
+
+class SharedSparkResource(LazyPySparkResource):
+    """Attaches to the home folder's long-lived Spark server. It starts one if none is alive."""
+
+    conf: str
+    home: str
+    _cluster: Cluster | None = PrivateAttr(default=None)
+
+    @property
+    def cluster(self) -> Cluster:
+        if self._cluster is None:
+            folders = Folders.locate(self.conf, self.home)
+            settings = load_engine(folders, Secrets(folders.base).expand, warn=False)
+            self._cluster = Cluster(folders.home, settings.spark, Secrets(folders.base, settings.vault))
+        return self._cluster
+
+    @property
+    def spark_session(self) -> Any:
+        return self.cluster.session()
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        if self._cluster is not None:
+            self._cluster.detach()
+
+
+def shared_resources(platform: Platform, own_assets: frozenset[dg.AssetKey]) -> dict[str, Any]:
+    @dg.resource(description="Answers what tables a source has, from a cache that outlives the run.")
+    def catalog() -> object:
+        return platform.catalog
+
+    @dg.resource(description="Keeps the run's leases and connections for as long as it is alive.")
+    def holder(context: dg.InitResourceContext) -> Iterator[Holder]:
+        run = context.run
+        # A run launched from the asset graph belongs to no job of ours, and is ours if all its assets are.
+        selected = run.asset_selection if run and INSTALLATION_TAG not in run.tags else None
+        if run and context.instance and selected and selected <= own_assets:
+            context.instance.add_run_tags(run.run_id, {INSTALLATION_TAG: platform.settings.installation})
+        with platform.holder(run.run_id if run else None) as alive:
+            yield alive
+
+    folders = platform.folders
+    spark = SharedSparkResource(spark_config={}, conf=str(folders.conf), home=str(folders.home))
+    return {CATALOG: catalog, HOLDER: holder, SPARK: spark}
+
+
+class _Forward(logging.Handler):
+    def __init__(self, log: dg.DagsterLogManager) -> None:
+        super().__init__(logging.INFO)
+        self._log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log.log(record.levelno, record.getMessage())
+
+
+@contextmanager
+def logging_to(log: dg.DagsterLogManager) -> Iterator[None]:
+    """Puts what the engine logs in the run's event log too."""
+    logger, handler = logging.getLogger("sync_platform"), _Forward(log)
+    logger.setLevel(logger.level or logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def step_of(platform: Platform, job: Job, resources: Any) -> Step:
+    holder, catalog, spark, checkpoints = (
+        getattr(resources, key) for key in (HOLDER, CATALOG, SPARK, IO_MANAGER)
+    )
+    return Step(platform, job, holder, catalog, spark.cluster, checkpoints)

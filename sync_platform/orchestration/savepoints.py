@@ -1,0 +1,66 @@
+"""The Dagster jobs that make and restore savepoints, through the IO manager."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from sync_platform.config.patterns import Pattern
+from sync_platform.config.scalars import check_name
+from sync_platform.engine import savepoints
+from sync_platform.engine.platform import Platform
+from sync_platform.model.positions import Savepoint
+from sync_platform.orchestration import naming
+from sync_platform.orchestration.resources import step_of
+from sync_platform.orchestration.upkeep import single_op_job
+
+SAVEPOINT_JOB, RESTORE_JOB = "sync_platform_savepoint", "sync_platform_restore"
+_SAVE, _RESTORE = "sync_platform_save_tables", "sync_platform_restore_tables"
+
+
+def savepoint_config(job: str, name: str) -> dict[str, Any]:
+    return {"ops": {_SAVE: {"config": {"job": job, "name": name}}}}
+
+
+def restore_config(job: str, name: str, table: str | None, dry_run: bool) -> dict[str, Any]:
+    config = {"dry_run": dry_run} | ({"table": table} if table else {})
+    return {"ops": {_RESTORE: {"config": config, "inputs": {"savepoint": {"job": job, "name": name}}}}}
+
+
+def savepoint_jobs(
+    platform: Platform, report: Callable[[savepoints.Restored], None] = lambda _: None
+) -> list[dg.JobDefinition]:
+    @dg.op(
+        name=_SAVE,
+        config_schema={"job": str, "name": str},
+        out=dg.Out(io_manager_key=naming.IO_MANAGER),
+        required_resource_keys=set(naming.RESOURCES),
+    )
+    def save(context: dg.OpExecutionContext) -> Iterator[dg.Output[Savepoint]]:
+        """Keeps a job's rows and positions under a name."""
+        step = step_of(platform, platform.job(context.op_config["job"]), context.resources)
+        with savepoints.creating(step, check_name(context.op_config["name"])) as savepoint:
+            yield dg.Output(savepoint, metadata={"tables": len(savepoint.tables)})
+
+    @dg.op(
+        name=_RESTORE,
+        config_schema={
+            "table": dg.Field(str, is_required=False),
+            "dry_run": dg.Field(bool, default_value=False),
+        },
+        ins={"savepoint": dg.In(input_manager_key=naming.IO_MANAGER)},
+        out={},
+        required_resource_keys=set(naming.RESOURCES),
+    )
+    def restore(context: dg.OpExecutionContext, savepoint: Savepoint) -> None:
+        """Puts a savepoint's rows and positions back."""
+        config = context.op_config
+        job = platform.job(context.run_config["ops"][_RESTORE]["inputs"]["savepoint"]["job"])  # type: ignore[index]
+        pattern = Pattern.parse(config["table"]) if "table" in config else None
+        for table in savepoints.restore(
+            step_of(platform, job, context.resources), savepoint, pattern, config["dry_run"]
+        ):
+            context.log.info(f"{table.table}: {table.skipped or f'{table.rows} rows'}")
+            report(table)
+
+    return [single_op_job(platform, SAVEPOINT_JOB, save), single_op_job(platform, RESTORE_JOB, restore)]

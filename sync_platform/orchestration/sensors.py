@@ -1,0 +1,123 @@
+"""The sensors that notice killed runs and changed catalogs."""
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from sync_platform.catalog.client import Tables
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job
+from sync_platform.engine.platform import Platform
+from sync_platform.model.errors import SyncError
+from sync_platform.model.names import short_hash
+from sync_platform.orchestration import internals, naming
+from sync_platform.orchestration.grouping import LARGE_BYTES
+from sync_platform.orchestration.loaded import LoadedJob
+from sync_platform.orchestration.schedules import JOBS_TAG, available, jobs_in
+from sync_platform.state import holders
+
+RECOVERY_SENSOR, CATALOG_SENSOR = "sync_platform_recovery_sensor", "sync_platform_catalog_sensor"
+_MOST_RESUMES = 3
+_SILENCE_SECONDS = {
+    dg.DagsterRunStatus.STARTED: holders.EXPIRY_SECONDS,
+    dg.DagsterRunStatus.CANCELING: holders.EXPIRY_SECONDS,
+    # Before it starts, a run's process is loading definitions and has no heartbeat yet.
+    dg.DagsterRunStatus.STARTING: 180,
+    dg.DagsterRunStatus.NOT_STARTED: 180,
+}
+_CARRIED_TAGS = (naming.PARTITION_TAG, *naming.RANGE_TAGS, naming.CATCH_UP_TAG, naming.RESYNC_TAG, JOBS_TAG)
+
+
+def fail_killed_runs(platform: Platform, instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
+    """Dagster leaves a killed run `STARTED` for ever, so heartbeats decide what is alive."""
+    holders.reap(platform.state, platform.cluster.cancel)
+    ours = {naming.INSTALLATION_TAG: platform.settings.installation}
+    records = instance.get_run_records(dg.RunsFilter(statuses=list(_SILENCE_SECONDS), tags=ours))
+    living, dead = holders.runs(platform.state)
+    killed = []
+    for record in records:
+        run = record.dagster_run
+        if run.run_id not in living:
+            heard = max(record.update_timestamp.timestamp(), internals.last_event_time(instance, run.run_id))
+            if run.run_id in dead or time.time() - heard > _SILENCE_SECONDS[run.status]:
+                internals.report_killed(instance, run)
+                killed.append(run)
+    holders.forget(platform.state, list(dead))
+    return killed
+
+
+def recovery_sensor(
+    platform: Platform, jobs: Sequence[LoadedJob], targets: Sequence[Any]
+) -> dg.SensorDefinition:
+    """`targets` are the Dagster jobs that sync."""
+    names = {target.name for target in targets}
+
+    @dg.sensor(
+        name=RECOVERY_SENSOR,
+        jobs=targets or None,
+        minimum_interval_seconds=5,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def recover(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest]:
+        """Fails the runs whose process has died, and starts them again from their checkpoints."""
+        for run in fail_killed_runs(platform, context.instance):
+            resumes = int(run.tags.get(naming.RESUMES_TAG, 0))
+            interrupted = jobs_in(run, jobs)
+            free = available(platform, context.instance, interrupted) if resumes < _MOST_RESUMES else []
+            tags = {name: run.tags[name] for name in _CARRIED_TAGS if name in run.tags}
+            tags |= {naming.SCHEDULED_TAG: "true", naming.RESUMES_TAG: str(resumes + 1)}
+            by_name: dict[str, list[dg.AssetKey]] = {}
+            for loaded in free:
+                name = run.job_name if run.job_name in names else naming.sync_job_name(loaded.job)
+                keys = [key for key in loaded.keys if not run.asset_selection or key in run.asset_selection]
+                by_name.setdefault(name, []).extend(keys)
+            for name, keys in by_name.items():
+                yield dg.RunRequest(f"{run.run_id}/{name}", job_name=name, tags=tags, asset_selection=keys)
+
+    return recover
+
+
+def shape_digest(job: Job, matches: Sequence[Match]) -> str:
+    """Changes when the job's definitions would."""
+    tables = [(m.asset_key, m.listing.signature, m.listing.size >= LARGE_BYTES) for m in matches]
+    return short_hash(repr((job.name, job.settings.model_dump(), tables)), 32)
+
+
+def reload_request(platform: Platform) -> Path:
+    """`up` reloads the code location when this file appears."""
+    return platform.folders.home / "reload"
+
+
+def catalog_sensor(platform: Platform, jobs: Sequence[LoadedJob]) -> dg.SensorDefinition:
+    ttl = platform.settings.catalog.ttl_seconds
+
+    @dg.sensor(
+        name=CATALOG_SENSOR,
+        minimum_interval_seconds=round(min(max(ttl / 2, 5), 30)),
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def refresh(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Refreshes stale catalogs, and has `up` reload the definitions when tables or job files change."""
+        now = set()
+        for job in platform.jobs():
+            tables: Tables | None
+            try:
+                tables = platform.catalog.tables(job, max_age=ttl)
+            except SyncError as error:
+                context.log.warning(f"{job.name}: {error}")
+                tables = platform.catalog.cached(job)
+            if matches := platform.match(job, tables or {})[0]:
+                now.add(shape_digest(job, matches))
+        if warning := platform.backup_warning():
+            context.log.warning(warning)
+        if now == {shape_digest(loaded.job, loaded.matches) for loaded in jobs}:
+            return dg.SkipReason("The definitions are current.")
+        reload_request(platform).touch()
+        return dg.SkipReason(
+            "Tables or jobs have changed. `up` reloads them; elsewhere, reload the code location."
+        )
+
+    return refresh

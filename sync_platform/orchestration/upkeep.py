@@ -1,0 +1,110 @@
+"""The Dagster jobs that keep state small and targets fast, and what starts them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import dagster as dg
+
+from sync_platform.engine.platform import Platform
+from sync_platform.maintenance import compaction, orphans
+from sync_platform.maintenance.orphans import Item
+from sync_platform.orchestration import history, naming
+from sync_platform.orchestration.resources import logging_to, step_of
+from sync_platform.orchestration.schedules import is_active
+
+HISTORY_JOB, ORPHANS_JOB, COMPACTION_JOB = (
+    f"sync_platform_{name}" for name in ("history", "orphans", "compaction")
+)
+Report = Callable[[Item], None]
+
+
+def single_op_job(platform: Platform, name: str, op: dg.OpDefinition) -> dg.JobDefinition:
+    tags = {naming.INSTALLATION_TAG: platform.settings.installation}
+
+    @dg.job(name=name, description=op.description, tags=tags, executor_def=dg.in_process_executor)
+    def job() -> None:
+        op()
+
+    return job
+
+
+def _log_items(context: dg.OpExecutionContext, items: Iterable[Item], report: Report) -> None:
+    with logging_to(context.log):
+        for item in items:
+            context.log.info(f"Removed {item.path} ({item.size} bytes): {item.reason}")
+            report(item)
+
+
+def upkeep_jobs(
+    platform: Platform, instigators: set[str], report: Report = lambda _: None
+) -> list[dg.JobDefinition]:
+    """`instigators` names the schedules and sensors whose ticks are ours to expire."""
+    options: dict[str, Any] = {"required_resource_keys": set(naming.RESOURCES), "out": {}}
+
+    @dg.op(**options)
+    def sync_platform_expire_history(context: dg.OpExecutionContext) -> None:
+        """Removes finished runs and metrics that are older than history-job-expire-minutes."""
+        _log_items(context, history.expire(platform, context.instance, instigators, dry_run=False), report)
+
+    @dg.op(**options)
+    def sync_platform_clean_orphans(context: dg.OpExecutionContext) -> None:
+        """Removes the checkpoints, leases and files that nothing needs any more."""
+        _log_items(
+            context, orphans.clean(platform, getattr(context.resources, naming.HOLDER), dry_run=False), report
+        )
+
+    @dg.op(**options)
+    def sync_platform_compact(context: dg.OpExecutionContext) -> None:
+        """Joins the targets' small files, and checkpoints their logs."""
+        failed = 0
+        for job in platform.jobs():
+            for outcome in compaction.compact(step_of(platform, job, context.resources)):
+                failed += outcome.error is not None
+                done = outcome.error or f"{outcome.files_saved} fewer files"
+                context.log.log("ERROR" if outcome.error else "INFO", f"{job.name}: {outcome.table}: {done}")
+        if failed:
+            raise dg.Failure(f"{failed} tables could not be compacted.")
+
+    return [
+        single_op_job(platform, HISTORY_JOB, sync_platform_expire_history),
+        single_op_job(platform, ORPHANS_JOB, sync_platform_clean_orphans),
+        single_op_job(platform, COMPACTION_JOB, sync_platform_compact),
+    ]
+
+
+def _request(instance: dg.DagsterInstance, name: str) -> dg.RunRequest | dg.SkipReason:
+    return dg.SkipReason("The last run is still going.") if is_active(instance, name) else dg.RunRequest()
+
+
+def upkeep_schedules(platform: Platform) -> list[dg.ScheduleDefinition]:
+    def schedule(name: str, cron: str) -> dg.ScheduleDefinition:
+        return dg.ScheduleDefinition(
+            name=f"{name}_schedule",
+            cron_schedule=cron,
+            job_name=name,
+            execution_fn=lambda context: _request(context.instance, name),
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+
+    settings = platform.settings.cleanup
+    return [
+        schedule(HISTORY_JOB, settings.history_schedule),
+        schedule(COMPACTION_JOB, settings.compaction_schedule),
+    ]
+
+
+def orphan_sensor(platform: Platform) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=f"{ORPHANS_JOB}_sensor",
+        job_name=ORPHANS_JOB,
+        minimum_interval_seconds=max(1, round(platform.settings.cleanup.orphan_interval_minutes * 60)),
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def clean_orphans(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        """Starts an orphan cleanup at every interval."""
+        if context.cursor is None:
+            context.update_cursor("started")
+            return dg.SkipReason("The first cleanup comes after one interval.")
+        return _request(context.instance, ORPHANS_JOB)
+
+    return clean_orphans

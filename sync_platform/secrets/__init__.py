@@ -1,0 +1,1 @@
+"""References to the environment, files and Vault."""

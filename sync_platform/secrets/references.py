@@ -1,0 +1,97 @@
+"""Resolves `${env:NAME}`, `${file:PATH}` and `${vault:MOUNT/PATH#FIELD}`. `$${` is a literal `${`."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sync_platform.config.binding import nearest
+from sync_platform.config.engine import VaultSettings
+from sync_platform.config.urls import Address, parse_url
+from sync_platform.model.errors import ConfigError
+
+_REFERENCE = re.compile(r"\$(\$?)\{(?:(\w+):)?([^{}]*)\}")
+_KINDS = ("env", "file", "vault")
+_VAULT_CACHE_SECONDS = 60
+_PASSWORD_REFERENCE = re.compile(r"^([^/]*//(?:\$\{[^{}]*\}|[^:/@$])*:)(\$\{[^{}]*\})(@)")
+
+
+class Secrets:
+    """Remembers each secret that it hands out, so that errors can be cleared of them."""
+
+    def __init__(self, base: Path, vault: VaultSettings | None = None) -> None:
+        self.known: set[str] = set()
+        self._base = base
+        self._vault = vault or VaultSettings()
+        self._vault_reads: dict[str, tuple[float, dict[str, object]]] = {}
+
+    def expand(self, text: str) -> str:
+        return _REFERENCE.sub(self._resolve, text)
+
+    def secret(self, text: str) -> str:
+        """Like `expand`, for a setting whose whole value is secret."""
+        self.known.add(value := self.expand(text))
+        return value
+
+    def options(self, options: dict[str, str | None] | dict[str, str]) -> dict[str, str]:
+        def resolver(name: str) -> Callable[[str], str]:
+            return self.secret if re.search("secret|token|password|key", name.lower()) else self.expand
+
+        return {name: resolver(name)(value) for name, value in options.items() if value is not None}
+
+    def address(self, url: str, password: str | None = None) -> Address:
+        """A database's address. A password that comes from a reference needs no URL escapes."""
+        if inline := _PASSWORD_REFERENCE.match(url):
+            password = password or inline[2]
+            url = inline[1] + inline[3] + url[inline.end() :]
+        address = parse_url(self.expand(url), self._base)
+        if address.password:
+            self.known.add(address.password)
+        if password is None:
+            return address
+        return Address(**vars(address) | {"password": self.secret(password)})
+
+    def public_address(self, url: str) -> str:
+        """Names a database without its password, and without asking Vault."""
+        url = _PASSWORD_REFERENCE.sub(r"\1\3", url)
+        return url if "${vault:" in url else parse_url(self.expand(url), self._base).render()
+
+    def _resolve(self, match: re.Match[str]) -> str:
+        escaped, kind, name = match[1], match[2], match[3].strip()
+        if escaped:
+            return match[0][1:]
+        if kind not in _KINDS:
+            remedy = nearest(kind, _KINDS) if kind else "Write ${env:NAME}, or $${ for a literal ${."
+            raise ConfigError("A ${...} reference is of no known kind", remedy)
+        if kind == "env":
+            if name not in os.environ:
+                raise ConfigError(f"The environment variable {name} is not set", "Set it.")
+            return os.environ[name]
+        if kind == "vault":
+            return self._from_vault(name)
+        try:
+            return (self._base / Path(name).expanduser()).read_text("utf-8-sig").rstrip("\r\n")
+        except (OSError, UnicodeDecodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "not UTF-8"
+            raise ConfigError(f"The file {name} can't be read ({reason})", "Mend the path.") from None
+
+    def _from_vault(self, reference: str) -> str:
+        from sync_platform.secrets.vault import read_kv
+
+        path, _, field = reference.partition("#")
+        if not field or "/" not in path:
+            raise ConfigError(f"${{vault:{reference}}} is incomplete", "Write ${vault:MOUNT/PATH#FIELD}.")
+        if "${vault:" in (self._vault.token or ""):
+            raise ConfigError("vault.token can't come from Vault", "Use ${env:...} or ${file:...}.")
+        read_at, fields = self._vault_reads.get(path, (None, {}))
+        if read_at is None or time.monotonic() - read_at > _VAULT_CACHE_SECONDS:
+            token = self.secret(self._vault.token or os.environ.get("VAULT_TOKEN", ""))
+            fields = read_kv(self._vault, token, path, self._base)
+            self._vault_reads[path] = (time.monotonic(), fields)
+        if field not in fields:
+            raise ConfigError(f"Vault's secret {path} has no field {field!r}", nearest(field, fields))
+        self.known.add(value := str(fields[field]))
+        return value

@@ -1,0 +1,1 @@
+"""Where copies are kept. One folder per system; `base` has the contract."""

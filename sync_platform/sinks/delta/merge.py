@@ -1,0 +1,191 @@
+"""Works out which files a change adds and removes. Only files that hold displaced rows are rewritten."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sync_platform.model import rows, types
+from sync_platform.model.positions import Field, Staged
+from sync_platform.model.values import Cells, assemble, take_apart
+from sync_platform.sinks.base import Change
+from sync_platform.sinks.delta.files import DataFiles
+
+_KEYS_AT_ONCE = 2_000_000
+Masks = dict[str, pa.Array]
+"""By file name, one bit per row: whether the row goes."""
+
+
+@lru_cache(maxsize=4096)
+def _parsed(stats: str) -> dict[str, Any]:
+    return dict(json.loads(stats or "{}"))
+
+
+def _bounds(file: Staged, field: Field) -> tuple[Any, Any] | None:
+    """The least and greatest value of a column in a file. Times are cut to their day."""
+    stats = _parsed(file.stats)
+    low, high = (stats.get(side, {}).get(field.name) for side in ("minValues", "maxValues"))
+    if (
+        low is None
+        or high is None
+        or not (field.type in types.INTEGERS | types.TIMES or field.type == "string")
+    ):
+        return None
+    return (low[:10], high[:10]) if field.type in types.TIMES else (low, high)
+
+
+def _chunks(files: Sequence[Staged]) -> Iterator[list[Staged]]:
+    chunk: list[Staged] = []
+    for file in files:
+        if chunk and sum(held.rows for held in chunk) + file.rows > _KEYS_AT_ONCE:
+            yield chunk
+            chunk = []
+        chunk.append(file)
+    if chunk:
+        yield chunk
+
+
+class Merge:
+    def __init__(
+        self, data: DataFiles, fields: Sequence[Field], old: Sequence[Field], change: Change
+    ) -> None:
+        self.scratch: list[Staged] = []
+        """The files that this merge staged for itself."""
+        self._data = data
+        self._fields = fields
+        self._change = change
+        by_name = {field.name: field for field in fields}
+        before = {field.name: field.type for field in old}
+        self._key = [by_name[name] for name in change.key]
+        self._cursor = by_name[change.cursor] if change.cursor else None
+        self._shared = [field for field in fields if field.name in before and not field.retired] or fields
+        self._retired = [field for field in fields if field.retired]
+        self._retyped = any(before.get(field.name, field.type) != field.type for field in fields)
+
+    def apply(self, current: Sequence[Staged]) -> tuple[list[Staged], list[Staged]]:
+        """The staged files to add, and the current files to remove."""
+        change = self._change
+        added = list(change.files)
+        if change.later or change.evicted:
+            masks = self._displaced(added, [*change.later, *change.evicted])
+            rewritten = [new for file in added if file.name in masks for new in self._without(file, masks)]
+            added = [*(file for file in added if file.name not in masks), *rewritten, *change.later]
+        masks = {}
+        if not change.replace:
+            newer = [*added, *change.evicted] if self._key or not self._exact else []
+            masks = self._displaced(current, newer)
+            self._mark_cleared(current, masks)
+        if self._retired and self._key and current:
+            added = [new for file in added for new in self._stage(self._with_retired(file, current))]
+        if change.replace:
+            return added, list(current)
+        removed = [file for file in current if file.name in masks or self._retyped]
+        return [*added, *(new for file in removed for new in self._without(file, masks))], removed
+
+    @property
+    def _exact(self) -> bool:
+        """Whether the change itself names every row that goes."""
+        return self._change.clear is not None or self._change.doomed is not None
+
+    def _stage(self, tables: Iterator[pa.Table]) -> tuple[Staged, ...]:
+        files = self._data.stage(tables)
+        self.scratch += files
+        return files
+
+    def _identities(self, file: Staged) -> pa.ChunkedArray:
+        if self._key:
+            keys = pa.chunked_array(
+                [rows.keys(t, self._key) for t in self._data.scan(file, self._key)], pa.binary()
+            )
+            if not keys.null_count:
+                return keys
+        tables = self._data.scan(file, self._fields)
+        return pa.chunked_array([rows.identities(t, self._key, self._shared) for t in tables], pa.binary())
+
+    def _may_share_rows(self, file: Staged, others: Sequence[Staged]) -> bool:
+        field = self._key[0] if self._key else self._cursor
+        if field is None or self._retyped or (own := _bounds(file, field)) is None:
+            return True
+        for other in others:
+            theirs = _bounds(other, field)
+            # Bounds leave out NULL and rescued values, which staged files count as nulls.
+            has_nulls = _parsed(other.stats).get("nullCount", {}).get(field.name, 1)
+            if theirs is None or has_nulls or (own[0] <= theirs[1] and theirs[0] <= own[1]):
+                return True
+        return False
+
+    def _displaced(self, files: Sequence[Staged], newer: Sequence[Staged]) -> Masks:
+        masks: Masks = {}
+        for chunk in _chunks(newer):
+            if candidates := [file for file in files if self._may_share_rows(file, chunk)]:
+                wanted = pa.concat_arrays([part for file in chunk for part in self._identities(file).chunks])
+                for file in candidates:
+                    _mark(masks, file, pc.is_in(self._identities(file), wanted))
+        return masks
+
+    def _mark_cleared(self, files: Sequence[Staged], masks: Masks) -> None:
+        clear, cursor, doomed = self._change.clear, self._cursor, self._change.doomed
+        for file in files:
+            if doomed:
+                _mark(
+                    masks,
+                    file,
+                    pa.chunked_array(map(doomed, self._data.scan(file, self._fields)), pa.bool_()),
+                )
+            if clear and cursor and self._may_be_cleared(file, cursor):
+                found = [rows.in_slice(table, cursor, clear) for table in self._data.scan(file, [cursor])]
+                _mark(masks, file, pa.chunked_array(found, pa.bool_()))
+
+    def _may_be_cleared(self, file: Staged, cursor: Field) -> bool:
+        clear, bounds = self._change.clear, _bounds(file, cursor)
+        assert clear
+        if bounds is None or self._retyped or cursor.type == "string":
+            return True
+        if (clear.nulls or clear.unheld) and _parsed(file.stats).get("nullCount", {}).get(cursor.name) != 0:
+            return True
+        return any(
+            str(span.low)[:10] <= bounds[1] and bounds[0] <= str(span.high)[:10] for span in clear.spans
+        )
+
+    def _without(self, file: Staged, masks: Masks) -> tuple[Staged, ...]:
+        mask = masks.get(file.name)
+        if mask is not None and not mask.false_count:
+            return ()
+
+        def kept() -> Iterator[pa.Table]:
+            start = 0
+            for table in self._data.scan(file, self._fields):
+                yield table if mask is None else table.filter(pc.invert(mask.slice(start, table.num_rows)))
+                start += table.num_rows
+
+        return self._stage(kept())
+
+    def _with_retired(self, file: Staged, current: Sequence[Staged]) -> Iterator[pa.Table]:
+        """New rows, with the values that the rows they displace had in columns that the source has lost."""
+        wanted = pa.concat_arrays(self._identities(file).chunks)
+        fields = [*self._key, *self._retired]
+        found = [
+            table.filter(pc.is_in(rows.keys(table, self._key), wanted))
+            for old in current
+            if self._may_share_rows(old, [file])
+            for table in self._data.scan(old, fields)
+        ]
+        earlier = pa.concat_tables(found, promote_options="default") if found else None
+        for table in self._data.scan(file, self._fields):
+            cells: dict[str, Cells] = take_apart(table, self._fields)
+            if earlier is not None and earlier.num_rows:
+                places = pc.index_in(
+                    rows.keys(table, self._key), rows.keys(earlier, self._key), skip_nulls=True
+                )
+                cells |= take_apart(earlier.take(places), self._retired)
+            yield assemble(cells)
+
+
+def _mark(masks: Masks, file: Staged, found: pa.ChunkedArray) -> None:
+    if (mask := found.combine_chunks()).true_count:
+        masks[file.name] = pc.or_(masks[file.name], mask) if file.name in masks else mask

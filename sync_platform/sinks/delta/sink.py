@@ -1,0 +1,122 @@
+"""The Delta sink."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from sync_platform.model import failpoints
+from sync_platform.model.errors import ConfigError, SyncError
+from sync_platform.model.names import path_segment
+from sync_platform.model.positions import Field, Staged, Stamp
+from sync_platform.model.tables import TableId
+from sync_platform.sinks.base import Change, Head, Leftover, Sink, Target
+from sync_platform.sinks.delta import upkeep
+from sync_platform.sinks.delta.files import DataFiles
+from sync_platform.sinks.delta.log import DeltaLog
+from sync_platform.sinks.delta.merge import Merge
+from sync_platform.storage.base import Store
+from sync_platform.storage.local import LocalStore
+from sync_platform.storage.stores import open_store
+
+_SAVEPOINTS = "_sync_savepoints"
+
+
+class DeltaSink(Sink):
+    def __init__(self, path: str, options: Mapping[str, str], base: Path) -> None:
+        if "hdfs://" in path:
+            raise ConfigError("Delta targets can't be on HDFS", "Use a local path or s3://.")
+        self._store = open_store(path, options, base)
+
+    def target(self, name: TableId) -> DeltaTarget:
+        return DeltaTarget(self._store, f"{path_segment(name.schema)}/{path_segment(name.name)}")
+
+    def drop_saved(self, folder: str) -> None:
+        self._store.delete_tree(f"{_SAVEPOINTS}/{folder}")
+
+
+class DeltaTarget(Target):
+    def __init__(self, store: Store, folder: str) -> None:
+        self.location = f"{store.url}/{folder}"
+        self._store = store
+        self._folder = folder
+        self._log = DeltaLog(store, folder)
+        self._data = DataFiles(store, folder)
+
+    def head(self) -> Head | None:
+        return self._log.head()
+
+    def stage(self, tables: Iterable[pa.Table]) -> tuple[Staged, ...]:
+        return self._data.stage(tables)
+
+    def holds(self, files: Iterable[Staged]) -> bool:
+        return all(self._store.exists(self._data.path(file)) for file in files)
+
+    def discard(self, files: Iterable[Staged]) -> None:
+        self._data.discard(files)
+
+    def commit(self, head: Head | None, change: Change, stamp: Stamp) -> Stamp:
+        current = self._log.files(head.version) if head else []
+        old = head.stamp if head else None
+        merge = Merge(self._data, stamp.fields, old.fields if old else stamp.fields, change)
+        try:
+            added, removed = merge.apply(current)
+            gone = {file.name for file in removed}
+            stamp = replace(
+                stamp,
+                rows=sum(file.rows for file in (*added, *current) if file.name not in gone),
+                has_rescued=stamp.has_rescued or any(file.rescued for file in added),
+            )
+            placed = self._data.place(added)
+            failpoints.reach("files-placed")
+            return self._log.commit(head, placed, removed, stamp)
+        except FileNotFoundError as error:
+            raise SyncError(
+                f"A file of {self.location} is missing ({error})",
+                "Run the job again. If that fails too, copy the table afresh with `run --resync`.",
+            ) from None
+        finally:
+            self._data.discard(merge.scratch)
+
+    def files(self, version: int) -> list[Staged]:
+        return self._log.files(version)
+
+    def scan(self, file: Staged, fields: Sequence[Field]) -> Iterator[pa.Table]:
+        return self._data.scan(file, fields)
+
+    def parquet_paths(self, version: int) -> list[str] | None:
+        if not isinstance(self._store, LocalStore):
+            return None
+        return [f"{self.location}/{file.name}" for file in self.files(version)]
+
+    def save(self, head: Head, folder: str) -> tuple[Staged, ...]:
+        saved = []
+        for number, file in enumerate(self.files(head.version)):
+            name = f"{number}.parquet"
+            self._store.copy(self._data.path(file), f"{self._saved(folder)}/{name}")
+            saved.append(replace(file, name=name, stats=self._data.statistics(file)))
+        if saved:
+            self._store.flush(self._saved(folder))
+        return tuple(saved)
+
+    def _saved(self, folder: str) -> str:
+        return f"{_SAVEPOINTS}/{folder}/{self._folder}"
+
+    def has_saved(self, folder: str, files: Sequence[Staged]) -> bool:
+        return {file.name for file in files} <= set(self._store.names(self._saved(folder)))
+
+    def recall(self, folder: str, files: Sequence[Staged]) -> tuple[Staged, ...]:
+        return tuple(self._data.adopt(f"{self._saved(folder)}/{file.name}", file) for file in files)
+
+    def compact(self, head: Head) -> int:
+        return upkeep.compact(self._log, self._data, head)
+
+    def leftovers(self, head: Head | None, before: float, needed: Iterable[Staged]) -> list[Leftover]:
+        return upkeep.leftovers(self._log, head, before, {file.name for file in needed})
+
+    def remove(self, leftover: Leftover) -> None:
+        for path in leftover.paths:
+            self._store.delete(f"{self._folder}/{path}")

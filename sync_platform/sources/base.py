@@ -1,0 +1,164 @@
+"""What the engine asks of a source."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from sync_platform.config.urls import Address
+from sync_platform.model.selections import Digest, Read, Slice, Split
+from sync_platform.model.tables import Column, Listing, TableId, TableInfo
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from sync_platform.model.values import Cells
+
+BATCH_BYTES = 16 << 20
+"""About the most that one batch holds, unless a single row is larger."""
+
+
+@dataclass
+class Batch:
+    columns: list[Cells]
+    """In the order and the types of the read's columns."""
+    checksum: int = 0
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0].array)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A fresh estimate of a whole table."""
+
+    size: int
+    most_rows: int | None = None
+    """Set only when the rows were really counted."""
+    mark: str | None = None
+    """For `Session.texts`: tells the rows that change from now on."""
+
+
+@dataclass(frozen=True)
+class OpenWork:
+    """The transactions that may yet commit rows with cursor values below those already visible."""
+
+    current: tuple[str, ...] = ()
+    lingering: frozenset[str] = frozenset()
+    """Those among the ones asked about that are still open."""
+    complete: bool = False
+    """False when the source can't see every such transaction, so only time can rule them out."""
+
+
+class Source(ABC):
+    """Where a database is, and how to log in. It pickles, and travels to Spark tasks in their closure."""
+
+    default_port: ClassVar[int | None] = None
+    shares_snapshots: ClassVar[bool] = False
+    """Whether the session that calls `begin_copy` must stay open while other sessions read the splits."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+    @property
+    def server(self) -> str:
+        """Sources with the same server share one `max-connections`."""
+        host = self.address.host.lower()
+        host = "localhost" if host in ("", "127.0.0.1", "::1") else host
+        return f"{host}:{self.address.port or self.default_port}"
+
+    @abstractmethod
+    def connect(self) -> Session:
+        """Raises `ConnectionsExhausted` when the server is full, and `Unreachable` for any other refusal."""
+
+
+class Session(ABC):
+    """At most one connection at any moment. It never writes. After an error it is closed, not used again."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def identity(self) -> str:
+        """Tells this database from others. A new password, host name or promoted standby keeps it."""
+
+    @abstractmethod
+    def list_tables(self, only: Sequence[TableId] | None = None) -> list[Listing]:
+        """In a fixed number of queries, without waiting for any table's lock."""
+
+    @abstractmethod
+    def reflect(self, listings: Sequence[Listing]) -> list[TableInfo]:
+        """In a fixed number of queries. A table that has gone meanwhile is left out."""
+
+    @abstractmethod
+    def survey(self, table: TableInfo) -> Survey: ...
+
+    @abstractmethod
+    def read(self, read: Read, copy: str | None = None, checksum: bool = False) -> Generator[Batch]:
+        """The rows as of one moment, in batches of about `BATCH_BYTES`, fetched no faster than they are taken.
+
+        No value is changed: one that its type can't hold is rescued. `copy` is from `begin_copy`.
+        With `checksum`, each batch carries what `witness` needs.
+        """
+
+    @abstractmethod
+    def texts(
+        self, read: Read, recent: Slice | None, mark: str | None, copy: str | None = None
+    ) -> Generator[tuple[list[pa.Array], pa.Array]]:
+        """The rows as the database itself prints them, for `verify`. It shares no conversion with `read`.
+
+        Beside each batch is a boolean array: whether the row is in `recent`, or has changed since `mark`.
+        """
+
+    @abstractmethod
+    def splits(self, table: TableInfo, size: int, split_size: int, by_key: bool) -> list[Split]:
+        """Cuts a table of `size` bytes into even parts, or returns none if it can't be cut safely.
+
+        With `by_key`, an update of other columns must never move a row from one split to another.
+        """
+
+    def begin_copy(self, table: TableInfo) -> str:
+        """Starts a split copy, and returns what the readers of its splits need to agree with each other."""
+        return ""
+
+    def witness(self, read: Read, copy: str, rows: int, checksum: int) -> str:
+        """Sums up a split that has just been read, for `unchanged`."""
+        return f"{rows}:{checksum}"
+
+    def unchanged(self, read: Read, copy: str, witness: str) -> bool:
+        """Whether a split still holds the rows that an earlier copy read, without transferring them."""
+        (digest,) = self.digests(read, [None])
+        return witness == f"{digest.rows}:{digest.checksum}"
+
+    @abstractmethod
+    def digests(self, read: Read, slices: Sequence[Slice | None]) -> list[Digest]:
+        """A digest of the read's rows in each slice, all as of one moment."""
+
+    def cursor(self, table: TableInfo, column: Column, as_time: bool) -> Column:
+        """The column with the type that its values are compared as. `as_time` asks for a time if it can be."""
+        return column
+
+    @abstractmethod
+    def top(self, read: Read, floor: str | None) -> tuple[str | None, bool]:
+        """The highest cursor value that is neither rescued nor in the future, and if it is below `floor`."""
+
+    @abstractmethod
+    def now(self, zoned: bool) -> datetime:
+        """The server's time: in UTC if `zoned`, else by whichever of UTC and its own zone is behind."""
+
+    def open_work(self, known: Collection[str]) -> OpenWork:
+        return OpenWork()
+
+    @abstractmethod
+    def has_duplicates(self, read: Read) -> bool:
+        """Whether two of the rows agree in all the read's columns."""

@@ -1,0 +1,102 @@
+"""Describes MySQL tables from `information_schema`, many at a time."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sync_platform.model import types
+from sync_platform.model.names import short_hash
+from sync_platform.model.tables import Column, Listing, TableId, TableInfo
+from sync_platform.sources.mysql.connection import Connection
+
+_INTEGERS = {
+    "tinyint": ("byte", "short"),
+    "smallint": ("short", "integer"),
+    "mediumint": ("integer", "integer"),
+    "int": ("integer", "long"),
+    "bigint": ("long", "decimal(20,0)"),
+}
+_OTHERS = {
+    "year": "short",
+    "float": "float",
+    "double": "double",
+    "date": "date",
+    "datetime": "timestamp_ntz",
+    "timestamp": "timestamp",
+}
+_BYTES = re.compile(r"(var)?binary|\w*blob|geom\w+|(multi)?(point|linestring|polygon)|vector")
+_MOST_NAMED = 200
+
+
+def quote_text(text: str) -> str:
+    """Hex, so that no `sql_mode` changes its meaning."""
+    return f"_utf8mb4 X'{text.encode().hex()}'"
+
+
+def base_type(native: str) -> str:
+    return re.split(r"[( ]", native)[0]
+
+
+def _map(native: str) -> str:
+    base = base_type(native)
+    if base in _INTEGERS:
+        return _INTEGERS[base]["unsigned" in native]
+    if size := re.match(r"decimal\((\d+),(\d+)\)", native):
+        return types.decimal(int(size[1]), int(size[2]))
+    return _OTHERS.get(base, "binary" if _BYTES.fullmatch(base) else "string")
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _scope(database: str, only: Sequence[TableId] | None) -> str:
+    scope = "table_schema NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')"
+    schemas = {table.schema for table in only} if only else {database} - {""}
+    if schemas:
+        scope = f"table_schema IN ({', '.join(map(quote_text, sorted(schemas)))})"
+    if only and len(only) <= _MOST_NAMED:
+        scope += f" AND table_name IN ({', '.join(quote_text(table.name) for table in only)})"
+    return scope
+
+
+def describe(
+    connection: Connection, database: str, only: Sequence[TableId] | None
+) -> list[tuple[Listing, TableInfo]]:
+    """MySQL has nothing cheaper to ask for than the columns themselves, so listing and reflecting are one."""
+    scope = _scope(database, only)
+    columns: dict[TableId, list[Column]] = defaultdict(list)
+    for schema, table, name, native, nullable in connection.query(
+        "SELECT table_schema, table_name, column_name, column_type, is_nullable "
+        f"FROM information_schema.columns WHERE {scope} ORDER BY ordinal_position"
+    ):
+        native = re.sub(r"(?s)^(enum|set)\(.*", r"\1", _text(native))
+        columns[TableId(schema, table)].append(Column(name, _map(native), native, nullable == "YES"))
+    keys: dict[TableId, list[str]] = defaultdict(list)
+    indexed: dict[TableId, set[str]] = defaultdict(set)
+    for schema, table, index, place, name in connection.query(
+        "SELECT table_schema, table_name, index_name, seq_in_index, column_name "
+        f"FROM information_schema.statistics WHERE {scope} ORDER BY seq_in_index"
+    ):
+        if index == "PRIMARY":
+            keys[TableId(schema, table)].append(name)
+        if place == 1 and name:
+            indexed[TableId(schema, table)].add(name)
+    wanted = None if only is None else set(only)
+    found = []
+    for schema, name, table_type, size in connection.query(
+        "SELECT table_schema, table_name, table_type, data_length "
+        f"FROM information_schema.tables WHERE {scope} AND table_type <> 'SEQUENCE'"
+    ):
+        table = TableId(schema, name)
+        if wanted is None or table in wanted:
+            own = tuple(columns[table])
+            # A system-versioned table has a hidden column in its key.
+            key = tuple(name for name in keys[table] if any(column.name == name for column in own))
+            leading = tuple(sorted(indexed[table]))
+            signature = short_hash(repr((own, key, leading)), 32)
+            listing = Listing(table, "view" if "VIEW" in _text(table_type) else "table", signature, size or 0)
+            found.append((listing, TableInfo(table, listing.kind, signature, own, key, leading)))
+    return found

@@ -1,0 +1,1 @@
+"""PostgreSQL, read as binary `COPY` through ADBC."""

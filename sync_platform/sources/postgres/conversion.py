@@ -1,0 +1,102 @@
+"""Selects PostgreSQL values in a form that ADBC reads exactly, and gives them their target types."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sync_platform.model import types
+from sync_platform.model.errors import SyncError
+from sync_platform.model.tables import Column
+from sync_platform.model.values import Cells, arrow_type, from_text
+
+_SQL_TYPES = {
+    "boolean": "bool",
+    "binary": "bytea",
+    "short": "int2",
+    "integer": "int4",
+    "long": "int8",
+    "float": "float4",
+    "double": "float8",
+    "date": "date",
+    "timestamp": "timestamptz",
+    "timestamp_ntz": "timestamp",
+}
+_CAST_IS_EXACT = frozenset({"text", "varchar", "uuid", "json", "jsonb", "numeric", "time", "interval"})
+_FIRST, _LAST = "'0001-01-01'", "'9999-12-31 23:59:59.999999'"
+
+
+def as_text(column: Column, name: str) -> str:
+    """SQL for the text that PostgreSQL prints. A cast would trim `char(n)`, and add `/32` to an `inet`."""
+    if column.native in _CAST_IS_EXACT or column.type != "string":
+        return f"{name}::text"
+    return f"CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"
+
+
+def _value(column: Column, name: str) -> str:
+    element = types.element(column.type)
+    if element is None:
+        # The server prints a numeric faster than ADBC decodes one.
+        return name if column.type in _SQL_TYPES else as_text(column, name)
+    items = f"{name}::{_SQL_TYPES.get(element, 'text')}[]"
+    if element == "string":
+        # Going through the array's own text keeps each element as PostgreSQL prints it.
+        items = f"{name}::text::text[]"
+    return f"CASE WHEN NOT ({_unheld(column, name)}) THEN {items} END"
+
+
+def _unheld(column: Column, name: str) -> str | None:
+    """SQL that holds for a value that ADBC would change without a word."""
+    if column.type in types.TIMES:
+        return f"{name} NOT BETWEEN {_FIRST} AND {_LAST}"
+    element = types.element(column.type)
+    if element is None:
+        return None
+    conditions = [f"array_ndims({name}) > 1", f"array_lower({name}, 1) <> 1"]
+    if element in types.TIMES:
+        items = f"{name}::{_SQL_TYPES[element]}[]"
+        conditions += [f"{_FIRST} > ANY ({items})", f"{_LAST} < ANY ({items})"]
+    elif types.decimal_size(element):
+        conditions.append(f"'NaN' = ANY ({name}::numeric[])")
+    return f"({' OR '.join(conditions)}) IS TRUE"
+
+
+class Selection:
+    """The select list for some columns. One extra column has the text of each value that is rescued."""
+
+    def __init__(self, columns: Sequence[Column], names: Sequence[str]) -> None:
+        self._columns = columns
+        self.expressions = [_value(column, name) for column, name in zip(columns, names, strict=True)]
+        checks = {n: test for n, column in enumerate(columns) if (test := _unheld(column, names[n]))}
+        self._checked = list(checks)
+        if checks:
+            texts = ", ".join(f"CASE WHEN {test} THEN {names[n]}::text END" for n, test in checks.items())
+            tests = " OR ".join(checks.values())
+            self.expressions.append(f"CASE WHEN {tests} THEN to_json(ARRAY[{texts}])::text END")
+
+    def cells(self, batch: pa.RecordBatch) -> list[Cells]:
+        columns = [_typed(column, batch.column(n)) for n, column in enumerate(self._columns)]
+        if not self._checked or (notes := batch.column(len(columns))).null_count == len(notes):
+            return columns
+        for row, note in enumerate(notes.to_pylist()):
+            for n, text in zip(self._checked, json.loads(note), strict=True) if note else ():
+                if text is not None:
+                    columns[n].rescued[row] = text
+        for cells in (columns[n] for n in self._checked if columns[n].rescued):
+            kept = pa.array([None if row in cells.rescued else row for row in range(len(notes))], pa.int64())
+            cells.array = cells.array.take(kept)
+        return columns
+
+
+def _typed(column: Column, array: pa.Array) -> Cells:
+    wanted = arrow_type(column.type)
+    if types.element(column.type):
+        return Cells(pc.cast(array, wanted))
+    if types.decimal_size(column.type):
+        return from_text(array, column.type)
+    if array.type != wanted:
+        raise SyncError(f"The type of {column.name} changed during the run", "Run the job again.")
+    return Cells(array)

@@ -1,0 +1,120 @@
+"""Describes PostgreSQL tables from `pg_catalog`, many at a time and without locks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sync_platform.model import types
+from sync_platform.model.tables import Column, Listing, TableId, TableInfo
+from sync_platform.sources.postgres.connection import Connection, quote_text
+
+_NUMERIC = 1700
+_BY_OID = {
+    16: "boolean",
+    17: "binary",
+    20: "long",
+    21: "short",
+    23: "integer",
+    700: "float",
+    701: "double",
+    1082: "date",
+    1114: "timestamp_ntz",
+    1184: "timestamp",
+}
+_COLUMNS = "pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped"
+_INDEXES = "pg_index i WHERE i.indrelid = c.oid AND i.indisvalid"
+# Row addresses need SELECT on the whole table, and mean nothing where another server holds the rows.
+_ADDRESSABLE = """c.relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT') AND NOT (
+    c.relhassubclass AND EXISTS (SELECT FROM pg_inherits h JOIN pg_foreign_table f ON f.ftrelid = h.inhrelid))"""
+
+
+class _Type(NamedTuple):
+    name: str
+    base: int
+    modifier: int
+    element: int
+
+
+def _relations(only: Sequence[TableId] | None) -> str:
+    tables = """pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_|^information_schema$'"""
+    if only is None:
+        return tables
+    schemas = ",".join(quote_text(table.schema) for table in only)
+    names = ",".join(quote_text(table.name) for table in only)
+    wanted = f"SELECT * FROM unnest(ARRAY[{schemas}]::name[], ARRAY[{names}]::name[])"
+    return f"{tables} AND c.relname = ANY (ARRAY[{names}]::name[]) AND (n.nspname, c.relname) IN ({wanted})"
+
+
+def list_tables(connection: Connection, only: Sequence[TableId] | None) -> list[Listing]:
+    rows = connection.query(f"""
+        SELECT n.nspname::text, c.relname::text,
+            CASE WHEN c.relispartition THEN 'partition' WHEN c.relkind IN ('r', 'p') THEN 'table' ELSE 'view' END,
+            md5(concat(c.oid, {_ADDRESSABLE},
+                (SELECT string_agg(concat(a.attnum, ':', a.attname, ':', a.atttypid, ':', a.atttypmod, a.attnotnull),
+                    ',' ORDER BY a.attnum) FROM {_COLUMNS}),
+                (SELECT string_agg(concat(i.indisprimary, i.indkey), ',' ORDER BY i.indexrelid) FROM {_INDEXES}))),
+            8192 * (greatest(c.relpages, 0) + CASE WHEN c.relkind <> 'p' THEN 0 ELSE (
+                SELECT coalesce(sum(greatest(p.relpages, 0)), 0) FROM pg_inherits h
+                JOIN pg_class p ON p.oid = h.inhrelid WHERE h.inhparent = c.oid) END)::int8
+        FROM {_relations(only)}""")
+    return [Listing(TableId(schema, name), *rest) for schema, name, *rest in rows]
+
+
+def reflect(connection: Connection, listings: Sequence[Listing]) -> list[TableInfo]:
+    wanted = {listing.id: listing for listing in listings}
+    rows = connection.query(f"""
+        SELECT n.nspname::text, c.relname::text, {_ADDRESSABLE},
+            ARRAY(SELECT a.attnum FROM {_COLUMNS} ORDER BY a.attnum),
+            ARRAY(SELECT a.attname::text FROM {_COLUMNS} ORDER BY a.attnum),
+            ARRAY(SELECT ARRAY[a.atttypid::int8, a.atttypmod, a.attndims, a.attnotnull::int]
+                FROM {_COLUMNS} ORDER BY a.attnum)::text,
+            (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM {_INDEXES} AND i.indisprimary),
+            ARRAY(SELECT i.indkey[0] FROM {_INDEXES})
+        FROM {_relations(list(wanted))}""")
+    known = {
+        oid: _Type(*rest)
+        for oid, *rest in connection.query("""
+            SELECT t.oid::int8, t.typname::text, t.typbasetype::int8, t.typtypmod,
+                CASE WHEN e.typarray = t.oid THEN t.typelem::int8 ELSE 0 END
+            FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem
+            WHERE t.typrelid = 0 AND coalesce(e.typrelid, 0) = 0""")
+    }
+    tables = []
+    for schema, name, addressable, numbers, names, details, key, indexed in rows:
+        listing = wanted[TableId(schema, name)]
+        by_number = dict(zip(numbers, names, strict=True))
+        columns = []
+        for column, detail in zip(names, details.strip("{}").split("},{"), strict=False):
+            oid, modifier, dimensions, required = map(int, detail.split(","))
+            columns.append(Column(column, *_map(known, oid, modifier, dimensions), nullable=not required))
+        tables.append(
+            TableInfo(
+                listing.id,
+                listing.kind,
+                listing.signature,
+                tuple(columns),
+                tuple(by_number[number] for number in key or ()),
+                tuple(by_number[number] for number in indexed if number in by_number),
+                addressable,
+            )
+        )
+    return tables
+
+
+def _map(known: dict[int, _Type], oid: int, modifier: int, dimensions: int) -> tuple[str, str]:
+    """The target's type, and the source's name for its own."""
+    if oid not in known:
+        return "string", "record"
+    own = known[oid]
+    if own.base:
+        return _map(known, own.base, own.modifier, dimensions)
+    if own.element:
+        kind, native = _map(known, own.element, modifier, 0)
+        flat = dimensions <= 1 and not types.element(kind) and native != "box"
+        return f"array<{kind}>" if flat else "string", native + "[]"
+    if oid == _NUMERIC and modifier >= 0:
+        precision, scale = (modifier - 4) >> 16, (((modifier - 4) & 0x7FF) ^ 0x400) - 0x400
+        return types.decimal(precision, scale), f"numeric({precision},{scale})"
+    return _BY_OID.get(oid, "string"), own.name

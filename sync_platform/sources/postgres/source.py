@@ -1,0 +1,254 @@
+"""The PostgreSQL source."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sync_platform.config.urls import Address
+from sync_platform.model import types
+from sync_platform.model.errors import SyncError
+from sync_platform.model.selections import Read, Slice, Split
+from sync_platform.model.tables import Column, Listing, TableId, TableInfo
+from sync_platform.sources.base import Batch, OpenWork, Source, Survey
+from sync_platform.sources.postgres import reflection
+from sync_platform.sources.postgres.connection import APPLICATION, Connection, quote_text
+from sync_platform.sources.postgres.conversion import Selection, as_text
+from sync_platform.sources.sql import NEVER, SqlSession, all_of
+
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "standard_conforming_strings": "on",
+    # An error, instead of rows that are silently hidden.
+    "row_security": "off",
+    "default_transaction_read_only": "on",
+    "default_transaction_isolation": "read committed",
+    "idle_in_transaction_session_timeout": "0",
+    "lock_timeout": "10s",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+}
+_VARIABLES = {"dbname": "PGDATABASE"} | {
+    key: f"PG{key.upper()}"
+    for key in ("host", "port", "user", "password", "passfile", "sslmode", "sslrootcert", "sslcert", "sslkey")
+}
+_TID_RANGE_SCANS = 140000
+_XID_HALF_RANGE = 2**31 - 2**24
+
+
+class PostgresSource(Source):
+    default_port = 5432
+    shares_snapshots = True
+
+    def __init__(self, address: Address) -> None:
+        # Spark's workers don't have the run's environment, so libpq's variables travel in the address.
+        found = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
+        own = {"user": address.user, "password": address.password, "host": address.host}
+        own |= {"port": str(address.port or ""), "dbname": address.database, **dict(address.options)}
+        more = tuple((key, value) for key, value in found.items() if not own.get(key))
+        super().__init__(replace(address, options=address.options + more))
+
+    def connect(self) -> PostgresSession:
+        return PostgresSession(Connection(self.address))
+
+
+class PostgresSession(SqlSession):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        try:
+            ((self._utc, self._local, self._version, self._standby),) = self.query(
+                "SELECT now() AT TIME ZONE 'UTC', localtimestamp, "
+                "current_setting('server_version_num')::int, pg_is_in_recovery()"
+            )
+            self._opened = time.monotonic()
+            connection.execute(";".join(f"SET {name} = '{value}'" for name, value in _SETTINGS.items()))
+        except BaseException:
+            connection.close()
+            raise
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._connection.query(sql)
+
+    def identity(self) -> str:
+        ((name, allowed),) = self.query(
+            "SELECT current_database()::text, has_function_privilege('pg_control_system()', 'EXECUTE')"
+        )
+        return f"{name}@{self.query('SELECT system_identifier FROM pg_control_system()')[0][0] if allowed else ''}"
+
+    def list_tables(self, only: Sequence[TableId] | None = None) -> list[Listing]:
+        return reflection.list_tables(self._connection, only)
+
+    def reflect(self, listings: Sequence[Listing]) -> list[TableInfo]:
+        return reflection.reflect(self._connection, listings)
+
+    def now(self, zoned: bool) -> datetime:
+        opened: datetime = self._utc if zoned else min(self._utc, self._local)
+        return opened + timedelta(seconds=time.monotonic() - self._opened)
+
+    def printed(self, column: Column, expression: str) -> str:
+        return as_text(column, expression)
+
+    def literal(self, column: Column, text: str) -> str:
+        # A date is compared with a window's edge, which has a time of day.
+        return quote_text(text) + ("::timestamp" if column.type == "date" else "")
+
+    def real(self, cursor: Column) -> str:
+        conditions = [super().real(cursor)]
+        if cursor.type in types.FLOATS or cursor.native.partition("(")[0] == "numeric":
+            conditions.append(f"{self.quote(cursor.name)}::text NOT IN ('NaN', 'Infinity')")
+        return all_of(conditions)
+
+    def row_digest(self, read: Read) -> str:
+        if read.table.addressable:
+            return "(hashtidextended(ctid, xmin::text::int8) & 4294967295)"
+        row = ", ".join(self.quote(column.name) for column in read.columns)
+        return f'(hashtextextended(ROW({row})::text COLLATE "C", 0) & 4294967295)'
+
+    def _parts(self, table: TableInfo) -> str:
+        """SQL for the relations that hold the table's rows, as `t(part)`."""
+        return f"""(WITH RECURSIVE parts(part) AS (
+            SELECT {quote_text(self.table(table))}::regclass::oid
+            UNION ALL SELECT inhrelid FROM pg_inherits JOIN parts ON inhparent = part) TABLE parts) AS t"""
+
+    def survey(self, table: TableInfo) -> Survey:
+        ((size, mark),) = self.query(
+            "SELECT coalesce(sum(pg_table_size(part)), 0)::int8, txid_snapshot_xmin(txid_current_snapshot()) "
+            f"FROM {self._parts(table)}"
+        )
+        return Survey(size, mark=str(mark))
+
+    def count(self, table: TableInfo) -> int:
+        ((rows, pages, size),) = self.query(
+            "SELECT sum(greatest(reltuples, 0))::int8, sum(greatest(relpages, 0))::int8, "
+            f"sum(pg_relation_size(oid))::int8 FROM {self._parts(table)} JOIN pg_class ON oid = part"
+        )
+        return int(rows * size / 8192 / pages) if rows and pages else super().count(table)
+
+    def splits(self, table: TableInfo, size: int, split_size: int, by_key: bool) -> list[Split]:
+        if (by_key and table.key) or not table.addressable or self._version < _TID_RANGE_SCANS:
+            key = [table.column(name) for name in table.key]
+            return self.key_splits(table, key, size, split_size) if key else []
+        ((blocks,),) = self.query(
+            f"SELECT max(pg_relation_size(part)) / current_setting('block_size')::int FROM {self._parts(table)}"
+        )
+        step = max(1, -(-blocks * split_size // max(size, 1)))
+        edges = [None, *range(step, blocks, step), None]
+        return [
+            Split(
+                all_of([f"ctid {side} '({edge},0)'" for edge, side in ((low, ">="), (high, "<")) if edge]),
+                physical=True,
+            )
+            for low, high in pairwise(edges)
+        ]
+
+    def _files(self, table: TableInfo) -> str:
+        """Changes when the table is truncated or rewritten, after which old snapshots see it as empty."""
+        files = "string_agg(pg_relation_filenode(part)::text, ',' ORDER BY part)"
+        return str(self.query(f"SELECT md5(coalesce({files}, '')) FROM {self._parts(table)}")[0][0])
+
+    def begin_copy(self, table: TableInfo) -> str:
+        # This transaction takes no lock on the table, so the application's DDL never waits for the copy.
+        files = self._files(table)
+        self._connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        ((snapshot, oldest),) = self.query(
+            "SELECT pg_export_snapshot(), txid_snapshot_xmin(txid_current_snapshot())"
+        )
+        return json.dumps([snapshot, oldest, files])
+
+    @contextmanager
+    def _transaction(self, table: TableInfo, copy: str | None) -> Iterator[None]:
+        """Locks first: a snapshot taken before a rewrite that it then waits for would see no rows."""
+        begin = "BEGIN"
+        if copy:
+            snapshot, _, files = json.loads(copy)
+            begin += f" ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT {quote_text(snapshot)}"
+        self._connection.execute(f"{begin}; SELECT FROM {self.table(table)} LIMIT 0")
+        if copy and self._files(table) != files:
+            raise SyncError(
+                "The table was truncated or rewritten during the copy", "Run the job again.", True
+            )
+        yield
+        self._connection.execute("COMMIT")
+
+    def _select(self, read: Read, expressions: Sequence[str], copy: str | None) -> Generator[pa.RecordBatch]:
+        with self._transaction(read.table, copy):
+            yield from self._connection.stream(f"SELECT {', '.join(expressions)} {self.rows_of(read)}")
+
+    def read(self, read: Read, copy: str | None = None, checksum: bool = False) -> Generator[Batch]:
+        selection = Selection(read.columns, [self.quote(column.name) for column in read.columns])
+        summed = [self.row_digest(read)] if checksum and not (read.split and read.split.physical) else []
+        with closing(self._select(read, selection.expressions + summed, copy)) as batches:
+            for batch in batches:
+                yield Batch(selection.cells(batch), pc.sum(batch.columns[-1]).as_py() if summed else 0)
+
+    def texts(
+        self, read: Read, recent: Slice | None, mark: str | None, copy: str | None = None
+    ) -> Generator[tuple[list[pa.Array], pa.Array]]:
+        changed = self.within(read.cursor, recent) if recent is not None else NEVER
+        if recent is None and mark and read.table.addressable:
+            changed = self._written_since(int(mark)) or NEVER
+        texts = [as_text(column, self.quote(column.name)) for column in read.columns]
+        with closing(self._select(read, [*texts, f"({changed}) IS TRUE"], copy)) as batches:
+            for batch in batches:
+                yield batch.columns[:-1], batch.columns[-1]
+
+    def _written_since(self, transaction: int) -> str | None:
+        """SQL that holds for the rows that a snapshot with this `xmin` may not have seen, if ids can tell."""
+        ((latest,),) = self.query("SELECT txid_snapshot_xmax(txid_current_snapshot())")
+        if not 0 <= latest - transaction < _XID_HALF_RANGE:
+            return None
+        return f"age(xmin) BETWEEN age('{(latest + 1) % 2**32}'::xid) AND age('{transaction % 2**32}'::xid)"
+
+    def witness(self, read: Read, copy: str, rows: int, checksum: int) -> str:
+        if not (read.split and read.split.physical):
+            return super().witness(read, copy, rows, checksum)
+        _, oldest, files = json.loads(copy)
+        return json.dumps([rows, oldest, files])
+
+    def unchanged(self, read: Read, copy: str, witness: str) -> bool:
+        with self._transaction(read.table, copy):
+            if not (read.split and read.split.physical):
+                return super().unchanged(read, copy, witness)
+            # As many rows as before, and none of them written since: so they are the same rows.
+            rows, oldest, files = json.loads(witness)
+            if files != json.loads(copy)[2] or not (newer := self._written_since(oldest)):
+                return False
+            counts = self.query(f"SELECT count(*), count(*) FILTER (WHERE {newer}) {self.rows_of(read)}")
+            return counts == [(rows, 0)]
+
+    def open_work(self, known: Collection[str]) -> OpenWork:
+        if self._standby:
+            # A standby learns of a transaction only once it writes.
+            ((oldest, latest),) = self.query(
+                "SELECT txid_snapshot_xmin(s), txid_snapshot_xmax(s) FROM txid_current_snapshot() AS s"
+            )
+            waiting = (name for name in known if name.startswith("<") and oldest < int(name[1:]))
+            return OpenWork((f"<{latest}",) if oldest < latest else (), frozenset(waiting))
+        # Any role sees every transaction's lock on itself, even before the transaction has written.
+        rows = self.query(f"""
+            SELECT l.virtualxid FROM pg_lock_status() l JOIN pg_stat_get_activity(NULL) a USING (pid)
+            WHERE l.locktype = 'virtualxid' AND l.granted AND l.mode = 'ExclusiveLock' AND a.usesysid IS NOT NULL
+                AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database())
+                AND a.application_name <> '{APPLICATION}'
+            UNION ALL SELECT 'prepared' FROM pg_prepared_xact()""")
+        current = {name for (name,) in rows}
+        # A transaction that is prepared loses the id by which it was known.
+        lingering = frozenset(known) if "prepared" in current else frozenset(current.intersection(known))
+        return OpenWork(tuple(sorted(current)), lingering, complete=True)

@@ -1,0 +1,231 @@
+"""The SQLite source."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sqlite3
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+
+from sync_platform.model import types
+from sync_platform.model.errors import SyncError, Unreachable
+from sync_platform.model.names import short_hash
+from sync_platform.model.selections import Read, Slice, Split
+from sync_platform.model.tables import Column, Listing, TableId, TableInfo
+from sync_platform.model.times import format_instant, parse_instant
+from sync_platform.model.values import as_text
+from sync_platform.sources.base import Batch, OpenWork, Source, Survey
+from sync_platform.sources.batching import in_batches
+from sync_platform.sources.sql import NEVER, SqlSession, all_of
+from sync_platform.sources.sqlite.conversion import decode, map_type, to_cells
+
+SCHEMA = "main"
+_MOST_ARGUMENTS = 100
+_SAMPLE_ROWS = 1000
+
+
+@lru_cache(maxsize=4)
+def _instant(value: bytes | None) -> str | None:
+    instant = parse_instant(value.decode("latin-1")) if value else None
+    return instant and format_instant(instant)
+
+
+def _checksum(*values: int | float | bytes | None) -> int:
+    return zlib.crc32(marshal.dumps(values, 2))
+
+
+class SqliteSource(Source):
+    @property
+    def server(self) -> str:
+        return self.address.database
+
+    def connect(self) -> SqliteSession:
+        return SqliteSession(self.address.database)
+
+
+class SqliteSession(SqlSession):
+    def __init__(self, path: str) -> None:
+        self._path = path
+        try:
+            self._connection = sqlite3.connect(
+                f"file:{quote(path)}?mode=ro", 10, uri=True, isolation_level=None
+            )
+        except sqlite3.Error as error:
+            reason = error if os.path.exists(path) else "there is no such file"
+            raise Unreachable(f"Can't open {path}: {reason}", "Check the job's source.url.") from None
+        self._connection.text_factory = decode
+        self._connection.create_function("sync_instant", 1, _instant, deterministic=True)
+        self._connection.create_function("sync_checksum", -1, _checksum, deterministic=True)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _cursor(self, sql: str) -> Iterator[sqlite3.Cursor]:
+        try:
+            yield self._connection.execute(sql)
+        except sqlite3.Error as error:
+            if "locked" in str(error):
+                raise SyncError(f"{self._path} is locked by a writer", "Run the job again.", True) from None
+            remedy = "Check the file, the table, and its `where` if it has one."
+            raise SyncError(f"SQLite said: {error}", remedy) from None
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._cursor(sql) as cursor:
+            return cursor.fetchall()
+
+    def quote(self, name: str) -> str:
+        # SQLite takes an unknown name in double quotes for a string, and would copy that into every row.
+        return "`" + name.replace("`", "``") + "`"
+
+    def identity(self) -> str:
+        return os.path.basename(self._path)
+
+    def list_tables(self, only: Sequence[TableId] | None = None) -> list[Listing]:
+        entries = self.query("SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY name")
+        definitions: dict[str, list[str]] = defaultdict(list)
+        for _, _, table, sql in entries:
+            definitions[table].append(str(sql))
+        everything = short_hash(repr(definitions), 32)
+        wanted = None if only is None else {table.name for table in only}
+        return [
+            # A view's columns follow those of its tables.
+            Listing(
+                TableId(SCHEMA, name),
+                kind,
+                everything if kind == "view" else short_hash(repr(definitions[name]), 32),
+            )
+            for kind, name, _, _ in entries
+            if kind in ("table", "view")
+            and not name.startswith("sqlite_")
+            and (wanted is None or name in wanted)
+        ]
+
+    def reflect(self, listings: Sequence[Listing]) -> list[TableInfo]:
+        return [self._describe(listing) for listing in listings]
+
+    def _describe(self, listing: Listing) -> TableInfo:
+        name = "'" + listing.id.name.replace("'", "''") + "'"
+        table = TableInfo(listing.id, listing.kind, listing.signature, ())
+        try:
+            rows = self.query(
+                f'SELECT name, type, "notnull", pk FROM pragma_table_xinfo({name}) WHERE hidden <> 1'
+            )
+        except SyncError as error:
+            return replace(table, error=error.cause)
+        indexes = self.query(
+            f"SELECT c.name, i.origin FROM pragma_index_list({name}) i, pragma_index_info(i.name) c WHERE c.seqno = 0"
+        )
+        key = tuple(column for column, *_, place in sorted(rows, key=lambda row: row[3]) if place)
+        is_rowid = len(key) == 1 and all(origin != "pk" for _, origin in indexes)
+        columns = tuple(
+            Column(column, map_type(declared), declared, not (required or (place and is_rowid)))
+            for column, declared, required, place in rows
+        )
+        indexed = tuple(sorted({*key[:1], *(column for column, _ in indexes if column)}))
+        addressable = listing.kind == "table" and not key and all(c.name.lower() != "rowid" for c in columns)
+        return replace(table, columns=columns, key=key, indexed=indexed, addressable=addressable)
+
+    def now(self, zoned: bool) -> datetime:
+        return min(datetime.now(UTC).replace(tzinfo=None), datetime.now())
+
+    def open_work(self, known: Collection[str]) -> OpenWork:
+        # There is one writer at a time, so none commits behind another.
+        return OpenWork(complete=True)
+
+    def cursor(self, table: TableInfo, column: Column, as_time: bool) -> Column:
+        if column.type == "string" and not as_time:
+            name = self.quote(column.name)
+            sample = (
+                f"SELECT CAST({name} AS BLOB) AS v FROM {self.table(table)} WHERE {name} IS NOT NULL LIMIT 20"
+            )
+            as_time = bool(self.query(f"SELECT count(sync_instant(v)) FROM ({sample})")[0][0])
+        return replace(column, type="timestamp_ntz") if column.type == "string" and as_time else column
+
+    def ordered(self, column: Column) -> str:
+        name = self.quote(column.name)
+        return f"sync_instant(CAST({name} AS BLOB))" if column.type in types.TIMES else name
+
+    def real(self, cursor: Column) -> str:
+        conditions = [super().real(cursor)]
+        if types.is_number(cursor.type):
+            # Text sorts above every number.
+            conditions.append(f"{self.quote(cursor.name)} < 9e999")
+        return all_of(conditions)
+
+    def printed(self, column: Column, expression: str) -> str:
+        return f"quote({expression})"
+
+    def top(self, read: Read, floor: str | None) -> tuple[str | None, bool]:
+        high, behind = super().top(read, floor)
+        is_time = read.cursor and read.cursor.type in types.TIMES
+        return (high.strip("'") if high and is_time else high), behind
+
+    def literal(self, column: Column, text: str) -> str:
+        # Times come from the engine as bare text. Every other value has been through quote().
+        return f"'{text}'" if parse_instant(text) else text
+
+    def row_digest(self, read: Read) -> str:
+        names = [self.quote(column.name) for column in read.columns]
+        values = [
+            f"CASE typeof({name}) WHEN 'text' THEN CAST({name} AS BLOB) ELSE {name} END" for name in names
+        ]
+        digest = "0"
+        for start in range(0, len(values), _MOST_ARGUMENTS):
+            digest = f"sync_checksum({digest}, {', '.join(values[start : start + _MOST_ARGUMENTS])})"
+        return digest
+
+    def survey(self, table: TableInfo) -> Survey:
+        with self._cursor(f"SELECT * FROM {self.table(table)} LIMIT {_SAMPLE_ROWS}") as cursor:
+            widths = [len(marshal.dumps(row)) for row in cursor]
+        rows = self.count(table) if len(widths) == _SAMPLE_ROWS else len(widths)
+        return Survey(sum(widths) * rows // max(len(widths), 1), most_rows=rows)
+
+    def splits(self, table: TableInfo, size: int, split_size: int, by_key: bool) -> list[Split]:
+        if table.key:
+            return self.key_splits(table, [table.column(name) for name in table.key], size, split_size)
+        rowid = Column("rowid", "long", "INTEGER", nullable=False)
+        return self.key_splits(table, [rowid], size, split_size) if table.addressable else []
+
+    def begin_copy(self, table: TableInfo) -> str:
+        # VACUUM may renumber the rows of a table without a key, and it always raises this number.
+        return "" if table.key else str(self.query("PRAGMA schema_version")[0][0])
+
+    def _select(self, read: Read, extra: str, copy: str | None) -> Generator[list[tuple[Any, ...]]]:
+        names = ", ".join(self.quote(column.name) for column in read.columns)
+        with self._cursor(f"SELECT {names}, {extra} {self.rows_of(read)}") as cursor:
+            yield from in_batches(cursor)
+        if copy and copy != self.begin_copy(read.table):
+            raise SyncError(
+                "The database was vacuumed or altered during the copy", "Run the job again.", True
+            )
+
+    def read(self, read: Read, copy: str | None = None, checksum: bool = False) -> Generator[Batch]:
+        with closing(self._select(read, self.row_digest(read) if checksum else "0", copy)) as batches:
+            for *columns, digests in batches:
+                cells = [
+                    to_cells(values, column.type)
+                    for values, column in zip(columns, read.columns, strict=True)
+                ]
+                yield Batch(cells, sum(digests))
+
+    def texts(
+        self, read: Read, recent: Slice | None, mark: str | None, copy: str | None = None
+    ) -> Generator[tuple[list[pa.Array], pa.Array]]:
+        changed = NEVER if recent is None else self.within(read.cursor, recent)
+        with closing(self._select(read, changed, copy)) as batches:
+            for *columns, flags in batches:
+                texts = [
+                    [None if value is None else as_text(value) for value in values] for values in columns
+                ]
+                yield [pa.array(values, pa.string()) for values in texts], pa.array(list(map(bool, flags)))

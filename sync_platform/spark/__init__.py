@@ -1,0 +1,1 @@
+"""The long-lived Spark Connect server, and the session that runs share."""

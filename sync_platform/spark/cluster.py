@@ -1,0 +1,106 @@
+"""What a run sees of Spark: a session that is there when asked for, and jobs that can be cancelled."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, TypeVar
+
+from sync_platform.config.engine import SparkSettings
+from sync_platform.model.errors import SyncError, Unreachable
+from sync_platform.secrets.references import Secrets
+from sync_platform.spark.launch import cores
+from sync_platform.spark.server import Running, SparkServer, code_fingerprint
+from sync_platform.spark.session import connect
+
+if TYPE_CHECKING:
+    from pyspark.sql.connect.session import SparkSession
+
+T = TypeVar("T")
+_WORKERS_END_SECONDS = 1.0
+
+
+class Cluster:
+    def __init__(self, home: Path, settings: SparkSettings, secrets: Secrets) -> None:
+        self._home = home
+        self._settings = settings
+        self._secrets = secrets
+        self._session: SparkSession | None = None
+        self._running: Running | None = None
+        self._attachment: IO[str] | None = None
+
+    @property
+    def server(self) -> SparkServer:
+        return SparkServer(self._home, self._settings, self._secrets.options(self._settings.conf))
+
+    @property
+    def most_lanes(self) -> int:
+        """How many tasks one run should use at most. On a cluster, the connection budget decides."""
+        master = self._settings.master or "local"
+        return 2 * cores() if master.startswith("local") and not self._settings.remote else 1 << 16
+
+    def session(self) -> SparkSession:
+        """Attaches to the server, starting it if there is none and replacing it if it is dead."""
+        if self._session is not None and self._running and not self._running.listens():
+            self.detach()
+        if self._session is None:
+            try:
+                self._session = self._connect()
+            except Unreachable:
+                if not self._running:
+                    raise
+                self.server.stop(only=self._running)
+                self.detach()
+                self._session = self._connect()
+        return self._session
+
+    def _connect(self) -> SparkSession:
+        if self._settings.remote:
+            return connect(self._secrets.secret(self._settings.remote), code_fingerprint())
+        self._running, self._attachment = self.server.attach()
+        self._secrets.known.add(self._running.token)
+        return connect(self._running.url, code_fingerprint())
+
+    def detach(self) -> None:
+        """Leaves the server, and the shared session on it, running."""
+        if self._session is not None:
+            self._session.client.close()
+        if self._attachment is not None:
+            self._attachment.close()
+        self._session = self._running = self._attachment = None
+
+    def run(self, tag: str, action: Callable[[SparkSession], T]) -> T:
+        """Runs Spark jobs under a tag by which `cancel` finds them. A failure of Spark is retryable."""
+        from pyspark.errors import PySparkException
+
+        session = self.session()
+        session.addTag(tag)
+        try:
+            return action(session)
+        except BaseException as error:
+            with suppress(Exception):
+                session.interruptTag(tag)
+            if not isinstance(error, PySparkException):
+                raise
+            lines = [
+                line for line in str(error).partition("JVM stacktrace")[0].splitlines() if line[:1].strip()
+            ]
+            self.detach()
+            summary = " ".join(dict.fromkeys(line[:300] for line in lines[:1] + lines[-1:]))
+            remedy = f"Run the job again. If it fails again, see {self.server.log}."
+            raise SyncError(f"Spark failed: {summary}", remedy, True) from None
+        finally:
+            session.removeTag(tag)
+
+    def cancel(self, tags: Sequence[str]) -> None:
+        """Ends the jobs that other processes left running. It never starts a server."""
+        if not self._settings.remote and self.server.find() is None:
+            return
+        attached = self._session is not None
+        with suppress(Exception):
+            if sum(len(self.session().interruptTag(tag)) for tag in tags):
+                time.sleep(_WORKERS_END_SECONDS)
+        if not attached:
+            self.detach()

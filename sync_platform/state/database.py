@@ -1,0 +1,147 @@
+"""The state database: SQLite on one host, PostgreSQL for several."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from sync_platform.config.urls import Address
+from sync_platform.model.errors import ConfigError, NewerFormat, SyncError, Unreachable
+from sync_platform.state.schema import REVISION, counters, metadata
+from sync_platform.storage.base import with_backoff
+
+T = TypeVar("T")
+_LOCK = 0x53594E43
+
+
+class StateDatabase:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.is_sqlite = address.scheme == "sqlite"
+        if self.is_sqlite:
+            Path(address.database).parent.mkdir(parents=True, exist_ok=True)
+            url = sa.URL.create("sqlite", database=address.database)
+            self._engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+        elif address.scheme == "postgresql":
+            options = {"connect_timeout": "5", "tcp_user_timeout": "10000"} | dict(address.options)
+            libpq = replace(address, options=tuple(options.items())).render(with_password=True)
+            self._engine = sa.create_engine("postgresql+psycopg://", connect_args={"conninfo": libpq})
+        else:
+            raise ConfigError(f"state.url can't be {address.scheme}", "Use SQLite or PostgreSQL.")
+        self._migrate()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def read(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+        return self._attempt(lambda connection: connection.execute(query).all())
+
+    def write(self, change: Callable[[sa.Connection], T]) -> T:
+        """Runs `change` in a transaction, with no other writer at work. After a fault it may run again."""
+
+        def locked(connection: sa.Connection) -> T:
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA synchronous = NORMAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                # A frozen process must not hold the lock for longer than it would hold a lease.
+                connection.exec_driver_sql(
+                    "SELECT set_config('idle_in_transaction_session_timeout', '15s', true), "
+                    f"pg_advisory_xact_lock({_LOCK})"
+                )
+            return change(connection)
+
+        return self._attempt(locked)
+
+    def execute(self, statement: sa.Executable) -> int:
+        return self.write(lambda connection: connection.execute(statement).rowcount)
+
+    @with_backoff
+    def _attempt(self, work: Callable[[sa.Connection], T]) -> T:
+        try:
+            with self._engine.begin() as connection:
+                return work(connection)
+        except sa.exc.DBAPIError as error:
+            cause = f"The state database {self.address} failed: {str(error.orig).strip().splitlines()[0]}"
+            if isinstance(error, sa.exc.OperationalError) or error.connection_invalidated:
+                remedy = "Check state.url, that the server is up, and that its disk has room."
+                raise Unreachable(cause, remedy, "authentication failed" not in cause) from None
+            raise SyncError(
+                cause, "If it is damaged, remove it: it is rebuilt, and no rows are lost."
+            ) from None
+
+    def now(self, connection: sa.Connection) -> float:
+        """One clock for every host that shares the database."""
+        if self.is_sqlite:
+            return time.time()
+        return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+
+    def upsert(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Inserts rows, or sets the given columns of those that exist."""
+        if rows:
+            insert = (sqlite if self.is_sqlite else postgresql).insert(table)
+            values = {name: insert.excluded[name] for name in rows[0]}
+            connection.execute(
+                insert.on_conflict_do_update(index_elements=table.primary_key, set_=values), rows
+            )
+
+    def count(self, **amounts: int) -> None:
+        insert = (sqlite if self.is_sqlite else postgresql).insert(counters)
+        add = insert.on_conflict_do_update(
+            index_elements=["name"], set_={"value": counters.c.value + insert.excluded.value}
+        )
+        rows = [{"name": name, "value": amount} for name, amount in amounts.items()]
+        self.write(lambda connection: connection.execute(add, rows))
+
+    def counts(self) -> dict[str, int]:
+        return {row.name: row.value for row in self.read(sa.select(counters))}
+
+    def standbys(self) -> int:
+        if self.is_sqlite:
+            return 0
+        # A role without pg_monitor sees that a sender exists, but not its state.
+        senders = """SELECT count(*) FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid)
+            WHERE a.datid IS NULL AND coalesce(r.state, 'streaming') = 'streaming'"""
+        return int(self.read(sa.text(senders))[0][0])
+
+    def compact(self) -> None:
+        """Gives back the space of deleted rows, and empties SQLite's write-ahead log."""
+        statements = ["VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"]
+        if not self.is_sqlite:
+            statements = [f"VACUUM {', '.join(metadata.tables)}"]
+        with self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+    def _revision(self, connection: sa.Connection) -> str | None:
+        if not sa.inspect(connection).has_table("sync_version"):
+            return None
+        revision: str | None = connection.exec_driver_sql("SELECT version_num FROM sync_version").scalar()
+        if revision and revision > REVISION:
+            raise NewerFormat(
+                f"The state database {self.address} is at revision {revision}, and this release knows {REVISION}",
+                "Upgrade sync-platform.",
+            )
+        return revision
+
+    def _migrate(self) -> None:
+        if self._attempt(self._revision) == REVISION:
+            return
+        from alembic import command
+        from alembic.config import Config
+
+        def upgrade(connection: sa.Connection) -> None:
+            self._revision(connection)
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", "sync_platform.state:migrations")
+            command.upgrade(config, REVISION)
+
+        if self.is_sqlite:
+            self._attempt(lambda connection: connection.exec_driver_sql("PRAGMA journal_mode = WAL").all())
+        self.write(upgrade)

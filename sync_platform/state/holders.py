@@ -1,0 +1,138 @@
+"""Who is alive. Leases and connections belong to a holder, and come back when its heartbeat stops."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Self
+
+import psutil
+import sqlalchemy as sa
+
+from sync_platform.model.errors import SyncError
+from sync_platform.state.database import StateDatabase
+from sync_platform.state.schema import claims, holders, leases, table_status
+
+HEARTBEAT_SECONDS = 2.0
+EXPIRY_SECONDS = 20.0
+_REAP_SECONDS = 1.0
+_KILLED = "The run was killed while it synced this table. Run the job again."
+Cancel = Callable[[Sequence[str]], None]
+"""Ends the Spark work of the holders with these ids."""
+
+
+def _host() -> str:
+    """Names the set of processes among which a process id means something."""
+    try:
+        return f"{socket.gethostname()}/{os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return socket.gethostname()
+
+
+def _has_exited(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _let_go(connection: sa.Connection, ids: Sequence[str], **status: str) -> None:
+    connection.execute(leases.delete().where(leases.c.holder.in_(ids)))
+    connection.execute(claims.delete().where(claims.c.holder.in_(ids)))
+    unfinished = table_status.c.holder.in_(ids) & (table_status.c.status == "running")
+    connection.execute(table_status.update().where(unfinished).values(status))
+
+
+def expired(database: StateDatabase) -> list[str]:
+    """The holders that have died, and whose leases have not been taken back yet."""
+
+    def find(connection: sa.Connection) -> list[str]:
+        oldest, here = database.now(connection) - EXPIRY_SECONDS, _host()
+        living = connection.execute(sa.select(holders).where(holders.c.died.is_(None)))
+        return [h.id for h in living if h.heartbeat < oldest or (h.host == here and _has_exited(h.pid))]
+
+    return database.write(find)
+
+
+def reap(database: StateDatabase, cancel: Cancel) -> list[str]:
+    """Takes back what dead holders held. Those of Dagster runs stay on record until `forget`."""
+    dead = expired(database)
+
+    def bury(connection: sa.Connection) -> None:
+        _let_go(connection, dead, status="failed", error=_KILLED)
+        theirs = holders.c.id.in_(dead)
+        connection.execute(holders.update().where(theirs).values(died=database.now(connection)))
+        connection.execute(holders.delete().where(theirs & holders.c.run_id.is_(None)))
+
+    if dead:
+        cancel(dead)
+        database.write(bury)
+    return dead
+
+
+def runs(database: StateDatabase) -> tuple[set[str], set[str]]:
+    """The Dagster runs that have a living holder, and those that have only dead ones."""
+    rows = database.read(sa.select(holders.c.run_id, holders.c.died).where(holders.c.run_id.is_not(None)))
+    living = {row.run_id for row in rows if row.died is None}
+    return living, {row.run_id for row in rows} - living
+
+
+def forget(database: StateDatabase, run_ids: Sequence[str]) -> None:
+    database.execute(holders.delete().where(holders.c.run_id.in_(run_ids) & holders.c.died.is_not(None)))
+
+
+class Holder:
+    def __init__(self, database: StateDatabase, cancel: Cancel, run_id: str | None = None) -> None:
+        self.id = uuid.uuid4().hex
+        self.database = database
+        self.run_id = run_id
+        self.started = time.time()
+        self._cancel = cancel
+        self._closed = threading.Event()
+        self._reaped = -_REAP_SECONDS
+
+    def __enter__(self) -> Self:
+        row = {"id": self.id, "run_id": self.run_id, "host": _host(), "pid": os.getpid()}
+        self.database.write(
+            lambda c: self.database.upsert(c, holders, [row | {"heartbeat": self.database.now(c)}])
+        )
+        threading.Thread(target=self._beat, name="sync-platform-heartbeat", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        def leave(connection: sa.Connection) -> None:
+            _let_go(connection, [self.id], status="stopped")
+            connection.execute(holders.delete().where(holders.c.id == self.id))
+
+        self._closed.set()
+        # If the database is away, the holder simply expires.
+        with suppress(SyncError):
+            self.database.write(leave)
+
+    def _beat(self) -> None:
+        while not self._closed.wait(HEARTBEAT_SECONDS):
+            with suppress(SyncError):
+                self.database.write(self.prove_alive)
+
+    def prove_alive(self, connection: sa.Connection) -> None:
+        mine = (holders.c.id == self.id) & holders.c.died.is_(None)
+        if not connection.execute(
+            holders.update().where(mine).values(heartbeat=self.database.now(connection))
+        ).rowcount:
+            raise SyncError(
+                "This run lost its leases: it stood still for too long, or the state database was replaced",
+                "Run the job again.",
+            )
+
+    def wait(self, seconds: float = 0.05) -> None:
+        """Pauses before another try for something that is taken, perhaps by a holder that has died."""
+        if time.monotonic() - self._reaped >= _REAP_SECONDS:
+            self._reaped = time.monotonic()
+            if reap(self.database, self._cancel):
+                return
+        time.sleep(seconds)

@@ -1,0 +1,48 @@
+"""One holder at a time for a name: a target table, a catalog refresh, a job's savepoints."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+
+import sqlalchemy as sa
+
+from sync_platform.model.errors import SyncError
+from sync_platform.state.holders import Holder
+from sync_platform.state.schema import leases
+
+
+@contextmanager
+def lease_available(holder: Holder, names: Collection[str]) -> Iterator[tuple[set[str], int]]:
+    """Holds those of the names that are free, which may be none.
+
+    Also gives the epoch: a number above that of every earlier lease, which fences those at the target.
+    """
+
+    def take(connection: sa.Connection) -> tuple[set[str], int]:
+        holder.prove_alive(connection)
+        held = connection.execute(sa.select(leases).where(leases.c.name.in_(names))).all()
+        free = set(names) - {row.name for row in held if row.holder != holder.id}
+        holder.database.upsert(connection, leases, [{"name": name, "holder": holder.id} for name in free])
+        return free, int(holder.database.now(connection) * 1e6)
+
+    taken, epoch = holder.database.write(take)
+    try:
+        yield taken, epoch
+    finally:
+        if taken:
+            with suppress(SyncError):
+                holder.database.execute(
+                    leases.delete().where(leases.c.name.in_(taken), leases.c.holder == holder.id)
+                )
+
+
+@contextmanager
+def lease(holder: Holder, name: str) -> Iterator[int]:
+    """Waits for a name, and gives the epoch."""
+    while True:
+        with lease_available(holder, [name]) as (taken, epoch):
+            if taken:
+                yield epoch
+                return
+        holder.wait()

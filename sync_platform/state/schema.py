@@ -1,0 +1,101 @@
+"""The state database's tables, as the newest migration leaves them. Times are seconds since the epoch."""
+
+from __future__ import annotations
+
+from sqlalchemy import BigInteger, Column, Double, Integer, MetaData, Table, Text
+
+REVISION = "0001"
+metadata = MetaData()
+
+holders = Table(
+    "sync_holders",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run_id", Text),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("heartbeat", Double, nullable=False),
+    Column("died", Double),
+)
+
+leases = Table(
+    "sync_leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("holder", Text, nullable=False, index=True),
+)
+
+claims = Table(
+    "sync_claims",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("server", Text, nullable=False),
+    Column("holder", Text, nullable=False),
+    Column("budget", Integer, nullable=False),
+    Column("least", Integer, nullable=False),
+    Column("granted", Integer, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+catalog_sources = Table(
+    "sync_catalog_sources",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("refreshed", Double, nullable=False),
+    Column("generation", Text, nullable=False),
+)
+
+catalog_tables = Table(
+    "sync_catalog_tables",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("schema", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("document", Text, nullable=False),
+)
+
+table_status = Table(
+    "sync_table_status",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("schema", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("holder", Text),
+    Column("rows_read", BigInteger),
+    Column("rows", BigInteger),
+    Column("seconds", Double),
+    Column("synced_at", Double),
+    Column("position", Text),
+    Column("location", Text),
+    Column("error", Text),
+)
+
+step_metrics = Table(
+    "sync_step_metrics",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("job", Text, nullable=False),
+    Column("run_id", Text),
+    Column("finished", Double, nullable=False, index=True),
+    Column("tables", Integer, nullable=False),
+    Column("failed", Integer, nullable=False),
+    Column("rows_read", BigInteger, nullable=False),
+    Column("bytes_read", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+)
+
+counters = Table(
+    "sync_counters",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", BigInteger, nullable=False),
+)
+
+stops = Table(
+    "sync_stops",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("since", Double, nullable=False),
+)

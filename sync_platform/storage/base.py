@@ -1,0 +1,96 @@
+"""The interface that every file store implements."""
+
+from __future__ import annotations
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from tempfile import NamedTemporaryFile
+from typing import IO, NamedTuple
+
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+
+from sync_platform.model.errors import SyncError
+
+with_backoff = retry(
+    retry=retry_if_exception(lambda error: isinstance(error, SyncError) and error.retryable),
+    wait=wait_exponential_jitter(0.2, 5, jitter=0.2),
+    stop=stop_after_attempt(5),
+    reraise=True,
+)
+"""Repeats a call after a passing fault, and never after a permanent one."""
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    modified: float
+
+
+class Store(ABC):
+    """A tree of files below `url`. Paths are relative and use `/`. Folders come and go by themselves.
+
+    A store pickles. Reading a missing file raises `FileNotFoundError`.
+    """
+
+    url: str
+
+    @abstractmethod
+    def read(self, path: str) -> bytes: ...
+
+    @abstractmethod
+    def write(self, path: str, data: bytes, durable: bool = True) -> None:
+        """Replaces the file atomically. Unless `durable`, a power cut may lose or damage it."""
+
+    @abstractmethod
+    def create(self, path: str, data: bytes) -> bool:
+        """Writes the file atomically and durably, unless it exists. Of racing callers, one gets True."""
+
+    @abstractmethod
+    def exists(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """The files and folders directly in `folder`, sorted."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> list[Entry]:
+        """Every file below `folder`."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Removes a file, if it exists."""
+
+    def delete_tree(self, folder: str) -> None:
+        for entry in self.walk(folder):
+            self.delete(entry.path)
+
+    def copy(self, source: str, destination: str) -> None:
+        """Gives an immutable file a second name, which outlives the first."""
+        self.write(destination, self.read(source))
+
+    def flush(self, folder: str) -> None:  # noqa: B027
+        """Makes the copies in `folder` durable."""
+
+    def open(self, path: str) -> str | IO[bytes]:
+        """A local path or a seekable file, as pyarrow takes them."""
+        return io.BytesIO(self.read(path))
+
+    def producing(self, path: str) -> AbstractContextManager[str]:
+        """A local path to write a large file to. It is durable at `path` once the block ends."""
+        return self._through_temporary_file(path)
+
+    @contextmanager
+    def _through_temporary_file(self, path: str) -> Iterator[str]:
+        with NamedTemporaryFile() as file:
+            yield file.name
+            self.upload(path, file.name)
+
+    def upload(self, path: str, local: str) -> None:
+        with open(local, "rb") as file:
+            self.write(path, file.read())
+
+    def delta_options(self) -> dict[str, str] | None:
+        """What delta-rs needs to open a table here."""
+        return None

@@ -1,0 +1,121 @@
+"""Files on a local or mounted disk."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sync_platform.storage.base import Entry, Store
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+
+
+class LocalStore(Store):
+    def __init__(self, root: str) -> None:
+        self.url = root
+
+    def _at(self, path: str) -> str:
+        return f"{self.url}/{path}" if path else self.url
+
+    def read(self, path: str) -> bytes:
+        with open(self._at(path), "rb") as file:
+            return file.read()
+
+    @contextmanager
+    def _draft(self, path: str, data: bytes, durable: bool) -> Iterator[str]:
+        folder = os.path.dirname(self._at(path))
+        draft = f"{folder}/.{os.urandom(8).hex()}.tmp"
+        _make_folder(folder)
+        try:
+            with open(draft, "wb") as file:
+                file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            yield draft
+            if durable:
+                _sync(folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+
+    def write(self, path: str, data: bytes, durable: bool = True) -> None:
+        with self._draft(path, data, durable) as draft:
+            os.replace(draft, self._at(path))
+
+    def create(self, path: str, data: bytes) -> bool:
+        try:
+            with self._draft(path, data, True) as draft:
+                os.link(draft, self._at(path))
+        except FileExistsError:
+            if not self.exists(path):
+                raise
+            return False
+        return True
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self._at(path))
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return sorted(os.listdir(self._at(folder)))
+        except FileNotFoundError:
+            return []
+
+    def walk(self, folder: str) -> list[Entry]:
+        entries = []
+        for parent, _, names in os.walk(self._at(folder)):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    status = os.stat(path := f"{parent}/{name}")
+                    entries.append(Entry(path[len(self.url) + 1 :], status.st_size, status.st_mtime))
+        return sorted(entries)
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._at(path))
+
+    def delete_tree(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._at(folder))
+
+    def copy(self, source: str, destination: str) -> None:
+        _make_folder(os.path.dirname(self._at(destination)))
+        try:
+            os.link(self._at(source), self._at(destination))
+        except FileNotFoundError:
+            raise
+        except OSError:
+            shutil.copyfile(self._at(source), self._at(destination))
+            _sync(self._at(destination))
+        # Vacuum judges an unreferenced file by its age, and a link would inherit the original's.
+        os.utime(self._at(destination))
+
+    def flush(self, folder: str) -> None:
+        _sync(self._at(folder))
+
+    def open(self, path: str) -> str:
+        return self._at(path)
+
+    @contextmanager
+    def producing(self, path: str) -> Iterator[str]:
+        _make_folder(os.path.dirname(self._at(path)))
+        try:
+            yield self._at(path)
+            _sync(self._at(path))
+        except BaseException:
+            self.delete(path)
+            raise

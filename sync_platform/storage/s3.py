@@ -1,0 +1,171 @@
+"""Files on S3, or on a server that speaks its protocol and honours `If-None-Match`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import obstore
+from obstore import exceptions
+
+from sync_platform.model.errors import ConfigError, SyncError, Unreachable
+from sync_platform.storage.base import Entry, Store, with_backoff
+
+_HADOOP_KEYS = {
+    "fs.s3a.access.key": "access_key_id",
+    "fs.s3a.secret.key": "secret_access_key",
+    "fs.s3a.session.token": "session_token",
+    "fs.s3a.endpoint": "endpoint",
+    "fs.s3a.endpoint.region": "region",
+}
+_ALIASES = {"endpoint_url": "endpoint", "default_region": "region", "token": "session_token"}
+_VARIABLES = ("access_key_id", "secret_access_key", "session_token", "endpoint_url", "region")
+_MACHINE_PROVIDERS = ("InstanceProfile", "IAMInstance", "WebIdentity", "ContainerCredentials")
+
+
+def _settings(options: Mapping[str, str]) -> dict[str, str]:
+    """One spelling for options given as delta-rs, the AWS variables or Hadoop spell them."""
+    given = {name: value for name in _VARIABLES if (value := os.environ.get(f"AWS_{name.upper()}"))}
+    settings = {_ALIASES.get(name, name): value for name, value in given.items()}
+    own = {}
+    for key, value in options.items():
+        name = _HADOOP_KEYS.get(key) or key.lower().replace("-", "_").removeprefix("aws_")
+        if "." not in name:
+            own[_ALIASES.get(name, name)] = value
+    if "access_key_id" in own:
+        settings.pop("session_token", None)
+    settings |= own
+    provider = options.get("fs.s3a.aws.credentials.provider", "")
+    from_machine = settings.pop("instance_credentials", "").lower() in ("true", "yes")
+    from_machine = from_machine or any(name in provider for name in _MACHINE_PROVIDERS)
+    if not from_machine and not {"access_key_id", "secret_access_key"} <= settings.keys():
+        raise ConfigError(
+            "No S3 credentials are set",
+            "Give access-key-id and secret-access-key, or set instance-credentials: true to use the "
+            "machine's role.",
+        )
+    if "endpoint" in settings and "://" not in settings["endpoint"]:
+        plain = options.get("fs.s3a.connection.ssl.enabled", "true").lower() == "false"
+        settings["endpoint"] = ("http://" if plain else "https://") + settings["endpoint"]
+    settings.pop("allow_http", None)
+    return {"region": "us-east-1"} | settings
+
+
+class S3Store(Store):
+    def __init__(self, url: str, options: Mapping[str, str]) -> None:
+        self._bucket, _, prefix = url.partition("://")[2].partition("/")
+        self._prefix = prefix.strip("/")
+        self.url = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
+        self._settings = _settings(options)
+        self._plain_http = self._settings.get("endpoint", "").startswith("http://")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_client"}
+
+    @cached_property
+    def _client(self) -> obstore.store.S3Store:
+        settings: Any = self._settings
+        try:
+            return obstore.store.S3Store(
+                self._bucket,
+                config=settings,
+                client_options={"allow_http": self._plain_http, "timeout": timedelta(minutes=5)},
+                retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=30)},
+            )
+        except exceptions.BaseError as error:
+            raise ConfigError(f"Bad S3 option: {str(error).splitlines()[0]}", "Remove or mend it.") from None
+
+    def _key(self, path: str) -> str:
+        return f"{self._prefix}/{path}".strip("/")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.AlreadyExistsError:
+            raise
+        except (exceptions.BaseError, FileNotFoundError) as error:
+            text = str(error).split("\n\nDebug source")[0]
+            if "NoSuchBucket" in text:
+                raise SyncError(f"The bucket of {self.url} does not exist", "Create it.") from None
+            if isinstance(error, FileNotFoundError):
+                raise
+            if any(status in text for status in ("400 Bad Request", "401 Unauthorized", "403 Forbidden")):
+                raise SyncError(f"S3 refused {self.url}: {text}", "Check the keys and the policy.") from None
+            raise Unreachable(f"S3 failed for {self.url}: {text}", "Check the endpoint.", True) from None
+
+    @with_backoff
+    def read(self, path: str) -> bytes:
+        with self._errors():
+            return bytes(self._client.get(self._key(path)).bytes())
+
+    @with_backoff
+    def write(self, path: str, data: bytes, durable: bool = True) -> None:
+        with self._errors():
+            self._client.put(self._key(path), data)
+
+    @with_backoff
+    def create(self, path: str, data: bytes) -> bool:
+        try:
+            with self._errors():
+                self._client.put(self._key(path), data, mode="create")
+        except exceptions.AlreadyExistsError:
+            return False
+        return True
+
+    @with_backoff
+    def exists(self, path: str) -> bool:
+        try:
+            with self._errors():
+                self._client.head(self._key(path))
+        except FileNotFoundError:
+            return False
+        return True
+
+    @with_backoff
+    def names(self, folder: str) -> list[str]:
+        with self._errors():
+            found = self._client.list_with_delimiter(self._key(folder) or None)
+        paths = [*found["common_prefixes"], *(item["path"] for item in found["objects"])]
+        return sorted(path.rpartition("/")[2] for path in paths)
+
+    @with_backoff
+    def walk(self, folder: str) -> list[Entry]:
+        with self._errors():
+            found = self._client.list(self._key(folder) or None).collect()
+        skip = len(self._prefix) + 1 if self._prefix else 0
+        return sorted(Entry(f["path"][skip:], f["size"], f["last_modified"].timestamp()) for f in found)
+
+    @with_backoff
+    def delete(self, path: str) -> None:
+        with self._errors():
+            self._client.delete(self._key(path))
+
+    @with_backoff
+    def copy(self, source: str, destination: str) -> None:
+        with self._errors():
+            self._client.copy(self._key(source), self._key(destination))
+
+    @with_backoff
+    def open(self, path: str) -> IO[bytes]:
+        file = TemporaryFile()  # noqa: SIM115
+        with self._errors():
+            shutil.copyfileobj(obstore.open_reader(self._client, self._key(path), buffer_size=1 << 23), file)  # type: ignore[misc]
+        file.seek(0)
+        return file
+
+    @with_backoff
+    def upload(self, path: str, local: str) -> None:
+        with self._errors():
+            self._client.put(self._key(path), Path(local))
+
+    def delta_options(self) -> dict[str, str]:
+        options = {f"aws_{name}": value for name, value in self._settings.items()}
+        return options | {"aws_allow_http": str(self._plain_http).lower()}

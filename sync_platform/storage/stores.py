@@ -1,0 +1,26 @@
+"""Opens the store that a URL or path names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from sync_platform.model.errors import ConfigError
+from sync_platform.storage.base import Store
+from sync_platform.storage.local import LocalStore
+
+
+def open_store(location: str, options: Mapping[str, str], base: Path) -> Store:
+    """A relative path starts at `base`."""
+    scheme, found, rest = location.partition("://")
+    if not found or scheme == "file":
+        return LocalStore(str((base / Path(rest if found else location).expanduser()).resolve()))
+    if scheme in ("s3", "s3a"):
+        from sync_platform.storage.s3 import S3Store
+
+        return S3Store(location, options)
+    if scheme in ("hdfs", "webhdfs", "swebhdfs"):
+        from sync_platform.storage.hdfs import HdfsStore
+
+        return HdfsStore(location, options)
+    raise ConfigError(f"{scheme}:// is not a known kind of storage", "Use a path, s3:// or hdfs://.")
