@@ -46,7 +46,9 @@ class Product:
 
     def new_target(self) -> None:
         """Jobs written from now on sync into an empty folder."""
-        shutil.rmtree(self.lake, ignore_errors=True)
+        # Deleting thousands of files slows the next ones that are made, so only large targets go at once.
+        if len(self.workload.tables) == 1:
+            shutil.rmtree(self.lake, ignore_errors=True)
         self._targets += 1
 
     def write_job(self, name: str = JOB, /, **settings: object) -> Path:

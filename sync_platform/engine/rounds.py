@@ -19,7 +19,7 @@ from sync_platform.spark.cluster import Cluster
 from sync_platform.state.budget import Claim
 
 if TYPE_CHECKING:
-    from pyspark.sql.connect.dataframe import DataFrame
+    from pyspark.sql import DataFrame
     from pyspark.sql.connect.session import SparkSession
 
 W = TypeVar("W", bound=Work)
@@ -104,7 +104,8 @@ class Rounds:
             refusals = [result for _, result in outcomes if isinstance(result, ConnectionsExhausted)]
             if len(refusals) < len(outcomes):
                 progressed = time.monotonic()
-            finished, waits = [], [0]
+            finished: list[tuple[W, object]] = []
+            waits = [0]
             for item, result in outcomes:
                 if result in refusals and time.monotonic() - progressed < FULL_SERVER_SECONDS:
                     waits.append(int(len(refusals) == len(outcomes)))
@@ -122,8 +123,8 @@ class Rounds:
                 pending = []
             failpoints.reach("round-finished")
             yield finished
-            if pending and max(waits):
-                back_off(max(waits))
+            if (longest := max(waits)) and pending:
+                back_off(longest)
 
     def _round(self, pending: Sequence[W], reserved: int) -> list[tuple[W, object]]:
         lanes = min(self._most_lanes, lanes_worth(pending))

@@ -17,7 +17,7 @@ from sync_platform.model.values import arrow_type
 from sync_platform.sinks.base import Sink
 
 if TYPE_CHECKING:
-    from pyspark.sql.connect.dataframe import DataFrame
+    from pyspark.sql import DataFrame
     from pyspark.sql.connect.session import SparkSession
 
 

@@ -112,15 +112,17 @@ class Step:
         self, context: JobContext, claim: Claim, matches: Sequence[Match], epoch: int
     ) -> dict[TableId, TableSpec]:
         """The tables as the source has them now. One that has gone is left out."""
-        tables = [match.listing.id for match in matches]
-        database, infos = self.ask_source(
-            context,
-            claim,
-            lambda session: (session.identity(), self.catalog.describe(self.job, session, tables)),
-        )
-        attempt = uuid.uuid4().hex
-        return {
-            table: TableSpec(infos[table], match.settings, match.target, database, epoch, attempt)
-            for table, match in zip(tables, matches, strict=True)
-            if table in infos
-        }
+        tables, attempt = [match.listing.id for match in matches], uuid.uuid4().hex
+
+        def describe(session: Session) -> dict[TableId, TableSpec]:
+            database, surveys = session.identity(), session.surveys(tables)
+            infos = self.catalog.describe(self.job, session, tables)
+            return {
+                table: TableSpec(
+                    infos[table], m.settings, m.target, database, epoch, attempt, surveys.get(table)
+                )
+                for table, m in zip(tables, matches, strict=True)
+                if table in infos
+            }
+
+        return self.ask_source(context, claim, describe)

@@ -135,7 +135,10 @@ class SyncStep:
         )
         work = [
             SyncTable(
-                specs[table], match.listing.size, step.can_split(context), earlier.copy if earlier else None
+                specs[table],
+                (specs[table].survey or match.listing).size,
+                step.can_split(context),
+                earlier.copy if earlier else None,
             )
             for match in matches
             if (table := match.listing.id) not in errors

@@ -157,7 +157,7 @@ class VerifyStep:
             raise SyncError(
                 f"The columns changed since the last sync: {'; '.join(changes)}", "Run the job first."
             )
-        survey, read, recent = session.survey(spec.info), shape.read, None
+        survey, read, recent = spec.survey or session.survey(spec.info), shape.read, None
         read = replace(read, most_rows=survey.most_rows)
         if position := stamp.position.cursor:
             # Rows may arrive above the position while they are being compared.

@@ -119,7 +119,7 @@ def _widens(old: pa.DataType, new: pa.DataType) -> bool:
     if pa.types.is_decimal(old) and pa.types.is_decimal(new):
         return bool(new.scale >= old.scale and new.precision - new.scale >= old.precision - old.scale)
     alike = any(test(old) and test(new) for test in (pa.types.is_signed_integer, pa.types.is_floating))
-    return (alike and new.bit_width >= old.bit_width) or (pa.types.is_integer(old) and new == pa.string())
+    return bool(new.bit_width >= old.bit_width if alike else pa.types.is_integer(old) and new == pa.string())
 
 
 @cache

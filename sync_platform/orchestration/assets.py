@@ -18,7 +18,7 @@ from sync_platform.engine.tasks.context import Request, TableResult, TableSpec
 from sync_platform.engine.tasks.shape import shape_of
 from sync_platform.model.errors import SyncError
 from sync_platform.model.tables import TableInfo
-from sync_platform.orchestration import naming, partitions
+from sync_platform.orchestration import internals, naming, partitions
 from sync_platform.orchestration.grouping import Group, group_tables, output_name
 from sync_platform.orchestration.io_manager import Synced, column_schema, metadata_of
 from sync_platform.orchestration.observer import Observer
@@ -78,6 +78,7 @@ def _step(
     )
     def sync(context: dg.AssetExecutionContext) -> Iterator[Any]:
         matches = [by_output[name] for name in sorted(context.op_execution_context.selected_output_names)]
+        internals.remember_output_keys(context)
         with logging_to(context.log):
             yield from _sync(context, platform, job, matches, observer)
 

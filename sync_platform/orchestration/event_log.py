@@ -45,7 +45,7 @@ class BatchingEventLogStorage(ConsolidatedSqliteEventLogStorage):
         sa.event.listen(self._engine, "connect", lambda link, _: link.execute("PRAGMA synchronous = NORMAL"))
         self.has_table = cache(self.has_table)  # type: ignore[method-assign]
         self.has_asset_key_col = cache(self.has_asset_key_col)  # type: ignore[method-assign]
-        super().__init__(base_dir, inst_data)  # type: ignore[no-untyped-call]
+        super().__init__(base_dir, inst_data)
         atexit.register(self.flush)
 
     @contextmanager

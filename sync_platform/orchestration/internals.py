@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import dagster as dg
@@ -29,6 +30,12 @@ class CheckSpec(dg.AssetCheckSpec):
 
     def get_python_identifier(self) -> str:
         return f"c{short_hash(self.asset_key.to_string(), 14)}"
+
+
+def remember_output_keys(context: dg.AssetExecutionContext) -> None:
+    """Dagster works out a step's asset keys again for each of its outputs, at a cost that grows as the cube."""
+    step: Any = context.get_step_execution_context()
+    step.get_output_asset_keys = cache(step.get_output_asset_keys)
 
 
 def _storages(instance: dg.DagsterInstance) -> tuple[SqlEventLogStorage, SqlRunStorage]:

@@ -1,7 +1,6 @@
 """The Dagster jobs that keep state small and targets fast, and what starts them."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import dagster as dg
 
@@ -39,21 +38,20 @@ def upkeep_jobs(
     platform: Platform, instigators: set[str], report: Report = lambda _: None
 ) -> list[dg.JobDefinition]:
     """`instigators` names the schedules and sensors whose ticks are ours to expire."""
-    options: dict[str, Any] = {"required_resource_keys": set(naming.RESOURCES), "out": {}}
 
-    @dg.op(**options)
+    @dg.op(required_resource_keys=set(naming.RESOURCES), out={})
     def sync_platform_expire_history(context: dg.OpExecutionContext) -> None:
         """Removes finished runs and metrics that are older than history-job-expire-minutes."""
         _log_items(context, history.expire(platform, context.instance, instigators, dry_run=False), report)
 
-    @dg.op(**options)
+    @dg.op(required_resource_keys=set(naming.RESOURCES), out={})
     def sync_platform_clean_orphans(context: dg.OpExecutionContext) -> None:
         """Removes the checkpoints, leases and files that nothing needs any more."""
         _log_items(
             context, orphans.clean(platform, getattr(context.resources, naming.HOLDER), dry_run=False), report
         )
 
-    @dg.op(**options)
+    @dg.op(required_resource_keys=set(naming.RESOURCES), out={})
     def sync_platform_compact(context: dg.OpExecutionContext) -> None:
         """Joins the targets' small files, and checkpoints their logs."""
         failed = 0

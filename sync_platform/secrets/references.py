@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from sync_platform.config.binding import nearest
@@ -52,7 +53,7 @@ class Secrets:
             self.known.add(address.password)
         if password is None:
             return address
-        return Address(**vars(address) | {"password": self.secret(password)})
+        return replace(address, password=self.secret(password))
 
     def public_address(self, url: str) -> str:
         """Names a database without its password, and without asking Vault."""

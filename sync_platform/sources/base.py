@@ -103,6 +103,10 @@ class Session(ABC):
     @abstractmethod
     def survey(self, table: TableInfo) -> Survey: ...
 
+    def surveys(self, tables: Sequence[TableId]) -> dict[TableId, Survey]:
+        """Surveys of those tables that one query can cover without waiting for a lock. It may be none."""
+        return {}
+
     @abstractmethod
     def read(self, read: Read, copy: str | None = None, checksum: bool = False) -> Generator[Batch]:
         """The rows as of one moment, in batches of about `BATCH_BYTES`, fetched no faster than they are taken.

@@ -17,6 +17,8 @@ _INHERITED = re.compile(
     r"(?i)PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|PYTHONPATH|(DY)?LD_LIBRARY_PATH|SSL_CERT_\w+|"
     r"(HADOOP|YARN)_\w+|KRB5\w+|\w+_PROXY"
 )
+_JAVA_OPTIONS = "-XX:+UseSerialGC -Xms128m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=128m -XX:+ExitOnOutOfMemoryError"
+"""Rows move in the Python workers. The JVM plans small jobs, and its optimizing compiler costs more than they do."""
 _FAIR_POOL = '<allocations><pool name="default"><schedulingMode>FAIR</schedulingMode></pool></allocations>'
 
 
@@ -34,7 +36,6 @@ def environment(java: Path, token: str, local: bool) -> dict[str, str]:
     """The server outlives the run that starts it, so it inherits none of that run's secrets."""
     return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | {
         "JAVA_HOME": str(java),
-        "SPARK_HOME": str(_spark_home()),
         "SPARK_SCALA_VERSION": "2.13",
         "PYSPARK_PYTHON": sys.executable,
         "PYSPARK_DRIVER_PYTHON": sys.executable,
@@ -55,12 +56,13 @@ def write_settings(folder: Path, port: int, master: str | None, overrides: Mappi
         "spark.scheduler.mode": "FAIR",
         "spark.scheduler.allocation.file": (folder / "pools.xml").as_uri(),
         "spark.driver.memory": "1g",
-        "spark.driver.defaultJavaOptions": "-XX:+UseSerialGC -Xms64m -XX:+ExitOnOutOfMemoryError",
+        "spark.driver.defaultJavaOptions": _JAVA_OPTIONS,
         "spark.local.dir": str(folder / "scratch"),
         "spark.log.level": "WARN",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.warehouse.dir": str(folder / "scratch" / "warehouse"),
         "spark.sql.catalogImplementation": "in-memory",
+        "spark.python.unix.domain.socket.enabled": "true",
         "spark.python.task.killTimeout": "200ms",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -90,6 +92,9 @@ def command(settings: Path, variables: Mapping[str, str]) -> list[str]:
         str(settings),
         *server,
     ]
+    # Only the launcher is told Spark's home. The server would have its workers import PySpark from a zip
+    # file there, which has no compiled code.
+    variables = {**variables, "SPARK_HOME": str(_spark_home())}
     result = subprocess.run(arguments, env=variables, capture_output=True, text=True, check=False)
     if result.returncode:
         raise SyncError(

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from tempfile import NamedTemporaryFile
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential_jitter
 
 from sync_platform.model.errors import SyncError
 
-with_backoff = retry(
+Function = TypeVar("Function", bound=Callable[..., Any])
+_backoff = retry(
     retry=retry_if_exception(lambda error: isinstance(error, SyncError) and error.retryable),
     wait=wait_exponential_jitter(0.2, 5, jitter=0.2),
     stop=stop_after_attempt(5),
     reraise=True,
 )
-"""Repeats a call after a passing fault, and never after a permanent one."""
+
+
+def with_backoff(function: Function) -> Function:
+    """Repeats a call after a passing fault, and never after a permanent one."""
+    return cast(Function, _backoff(function))
 
 
 class Entry(NamedTuple):
@@ -44,8 +49,11 @@ class Store(ABC):
         """Replaces the file atomically. Unless `durable`, a power cut may lose or damage it."""
 
     @abstractmethod
-    def create(self, path: str, data: bytes) -> bool:
-        """Writes the file atomically and durably, unless it exists. Of racing callers, one gets True."""
+    def create(self, path: str, data: bytes, whole: bool = True) -> bool:
+        """Writes the file durably, unless it exists. Of racing callers, one gets True.
+
+        Unless `whole`, it may be seen half-written, which costs less and suits a file that nothing names yet.
+        """
 
     @abstractmethod
     def exists(self, path: str) -> bool: ...

@@ -70,7 +70,7 @@ class HdfsStore(Store):
             "PUT", self._draft(path, data), "RENAME", destination=destination, renameoptions="OVERWRITE"
         )
 
-    def create(self, path: str, data: bytes) -> bool:
+    def create(self, path: str, data: bytes, whole: bool = True) -> bool:
         draft = self._draft(path, data)
         created = bool(self._call("PUT", draft, "RENAME", destination=f"{self._root}/{path}")["boolean"])
         if not created:

@@ -18,9 +18,30 @@ def _sync(path: str) -> None:
         os.close(descriptor)
 
 
-def _make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):
+def _make_folder(path: str) -> None:
+    """Makes the folder that `path` is in."""
+    if not os.path.isdir(folder := os.path.dirname(path)):
         os.makedirs(folder, exist_ok=True)
+
+
+def _write_new(path: str, data: bytes, durable: bool) -> None:
+    _make_folder(path)
+    with open(path, "xb") as file:
+        file.write(data)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def _draft(path: str, data: bytes, durable: bool) -> Iterator[str]:
+    draft = f"{os.path.dirname(path)}/.{os.urandom(8).hex()}.tmp"
+    try:
+        _write_new(draft, data, durable)
+        yield draft
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
 
 
 class LocalStore(Store):
@@ -34,36 +55,24 @@ class LocalStore(Store):
         with open(self._at(path), "rb") as file:
             return file.read()
 
-    @contextmanager
-    def _draft(self, path: str, data: bytes, durable: bool) -> Iterator[str]:
-        folder = os.path.dirname(self._at(path))
-        draft = f"{folder}/.{os.urandom(8).hex()}.tmp"
-        _make_folder(folder)
-        try:
-            with open(draft, "wb") as file:
-                file.write(data)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            yield draft
-            if durable:
-                _sync(folder)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
-
     def write(self, path: str, data: bytes, durable: bool = True) -> None:
-        with self._draft(path, data, durable) as draft:
+        with _draft(self._at(path), data, durable) as draft:
             os.replace(draft, self._at(path))
+        if durable:
+            self.flush(os.path.dirname(path))
 
-    def create(self, path: str, data: bytes) -> bool:
+    def create(self, path: str, data: bytes, whole: bool = True) -> bool:
         try:
-            with self._draft(path, data, True) as draft:
-                os.link(draft, self._at(path))
+            if whole:
+                with _draft(self._at(path), data, durable=True) as draft:
+                    os.link(draft, self._at(path))
+            else:
+                _write_new(self._at(path), data, durable=True)
         except FileExistsError:
             if not self.exists(path):
                 raise
             return False
+        self.flush(os.path.dirname(path))
         return True
 
     def exists(self, path: str) -> bool:
@@ -93,7 +102,7 @@ class LocalStore(Store):
             shutil.rmtree(self._at(folder))
 
     def copy(self, source: str, destination: str) -> None:
-        _make_folder(os.path.dirname(self._at(destination)))
+        _make_folder(self._at(destination))
         try:
             os.link(self._at(source), self._at(destination))
         except FileNotFoundError:
@@ -112,7 +121,7 @@ class LocalStore(Store):
 
     @contextmanager
     def producing(self, path: str) -> Iterator[str]:
-        _make_folder(os.path.dirname(self._at(path)))
+        _make_folder(self._at(path))
         try:
             yield self._at(path)
             _sync(self._at(path))

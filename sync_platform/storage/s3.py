@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
@@ -112,7 +111,7 @@ class S3Store(Store):
             self._client.put(self._key(path), data)
 
     @with_backoff
-    def create(self, path: str, data: bytes) -> bool:
+    def create(self, path: str, data: bytes, whole: bool = True) -> bool:
         try:
             with self._errors():
                 self._client.put(self._key(path), data, mode="create")
@@ -157,7 +156,7 @@ class S3Store(Store):
     def open(self, path: str) -> IO[bytes]:
         file = TemporaryFile()  # noqa: SIM115
         with self._errors():
-            shutil.copyfileobj(obstore.open_reader(self._client, self._key(path), buffer_size=1 << 23), file)  # type: ignore[misc]
+            file.writelines(self._client.get(self._key(path)).stream())
         file.seek(0)
         return file
 

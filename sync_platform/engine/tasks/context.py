@@ -11,7 +11,7 @@ from sync_platform.model.positions import Stamp
 from sync_platform.model.tables import TableId, TableInfo
 from sync_platform.model.times import Calendar
 from sync_platform.sinks.base import Sink
-from sync_platform.sources.base import Source
+from sync_platform.sources.base import Source, Survey
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class TableSpec:
     """The source's identity."""
     epoch: int = 0
     attempt: str = ""
+    survey: Survey | None = None
 
     @property
     def id(self) -> TableId:

@@ -67,7 +67,7 @@ class Planner:
 
     @cached_property
     def survey(self) -> Survey:
-        return self.session.survey(self.shape.spec.info)
+        return self.shape.spec.survey or self.session.survey(self.shape.spec.info)
 
     def plan(self) -> Plan | None:
         """None when the target is current."""

@@ -25,7 +25,7 @@ _ELEMENT = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,{}"]+)', re.DOTALL)
 _FLAT_ARRAY = re.compile(rf"\{{(?:(?:{_ELEMENT.pattern})(?:,|(?=\}})))*\}}", re.DOTALL)
 
 
-def _each(array: pa.Array, function: Callable[..., str]) -> pa.Array:
+def _each(array: pa.Array, function: Callable[..., str | None]) -> pa.Array:
     return pa.array([None if value is None else function(value) for value in array.to_pylist()], pa.string())
 
 

@@ -24,6 +24,8 @@ PLACED_PREFIX = "part-sync-"
 FILE_BYTES = 128 << 20
 FILE_ROWS = 2_000_000
 _GROUP_BYTES = 8 << 20
+_FEW_ROWS = 10_000
+"""Up to here, building dictionaries takes half of the time and saves little."""
 _LONGEST_BOUND = 64
 _COLUMNS_WITH_STATISTICS = 32
 
@@ -72,16 +74,21 @@ class DataFiles:
         rows = size = rescued = 0
         footer: list[pq.FileMetaData] = []
         with self._store.producing(f"{self._folder}/{name}") as local:
-            with pq.ParquetWriter(
-                local,
-                schema,
-                compression="snappy",
-                # A column of distinct values gives up on its dictionary early, and so costs little.
-                dictionary_pagesize_limit=1 << 16,
-                store_decimal_as_integer=True,
-                store_schema=False,
-                metadata_collector=footer,
-            ) as writer:
+            with (
+                pa.OSFile(local, "wb") as file,
+                pa.BufferedOutputStream(file, 1 << 18) as stream,
+                pq.ParquetWriter(
+                    stream,
+                    schema,
+                    compression="snappy",
+                    use_dictionary=group.num_rows > _FEW_ROWS,
+                    # A column of distinct values gives up on its dictionary early, and so costs little.
+                    dictionary_pagesize_limit=1 << 16,
+                    store_decimal_as_integer=True,
+                    store_schema=False,
+                    metadata_collector=footer,
+                ) as writer,
+            ):
                 while group is not None and size < FILE_BYTES and rows < FILE_ROWS:
                     if RESCUED in group.column_names:
                         if RESCUED not in schema.names:

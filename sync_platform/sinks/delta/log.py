@@ -48,7 +48,7 @@ class DeltaLog:
     def _commit_path(self, version: int) -> str:
         return f"{self.folder}/{LOG}/{version:020}.json"
 
-    def actions(self, version: int) -> list[actions.Action]:
+    def lines(self, version: int) -> list[actions.Action]:
         try:
             return [
                 json.loads(line) for line in self.store.read(self._commit_path(version)).splitlines() if line
@@ -79,7 +79,7 @@ class DeltaLog:
                 if not n.startswith((PRIVATE, LOG, PLACED_PREFIX, "."))
             ]
             return Head(-1, None, None) if foreign or any(name[0] != "." for name in names) else None
-        token = _token(self.actions(version))
+        token = _token(self.lines(version))
         ours = token is not None
         if not ours:
             token = self.open(version).transaction_version(actions.APPLICATION)
@@ -106,7 +106,7 @@ class DeltaLog:
             return any(
                 (action.get("add") or action.get("remove") or {}).get("dataChange")
                 for later in range(stamp.version + 1, version + 1)
-                for action in self.actions(later)
+                for action in self.lines(later)
             )
         except FileNotFoundError:
             return True
@@ -151,7 +151,9 @@ class DeltaLog:
         version = head.version + 1 if head else 0
         now = time.time_ns() // 1000
         stamp = replace(stamp, version=version, token=max(now, (head.token or 0) + 1) if head else now)
-        while not self.store.create(f"{self.folder}/{stamp_name(stamp.token)}", documents.dump(stamp)):
+        while not self.store.create(
+            f"{self.folder}/{stamp_name(stamp.token)}", documents.dump(stamp), whole=False
+        ):
             stamp = replace(stamp, token=stamp.token + 1)
         failpoints.reach("stamp-written")
         lines = [

@@ -47,7 +47,7 @@ def leftovers(log: DeltaLog, head: Head | None, before: float, needed: Collectio
         keep |= {stamp_name(head.stamp.token), *(file.name for file in log.files(head.version))}
     recent = [version for version, entry in commits.items() if entry.modified >= before]
     for version in recent:
-        keep |= {unquote(action["remove"]["path"]) for action in log.actions(version) if "remove" in action}
+        keep |= {unquote(action["remove"]["path"]) for action in log.lines(version) if "remove" in action}
     oldest = min([*(version - 1 for version in recent), head.stamp.version if head and head.stamp else 0])
     checkpoints = (_CHECKPOINT.fullmatch(entry.path.removeprefix(f"{LOG}/")) for entry in entries)
     start = max((int(match[1]) for match in checkpoints if match and int(match[1]) <= oldest), default=0)

@@ -29,7 +29,9 @@ _PASSING = (1205, 1213, 1412)
 _TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key")
 _FLAG_OPTIONS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 _NUMBERS = ("TINY", "SHORT", "LONG", "INT24", "LONGLONG", "FLOAT", "DOUBLE")
-_DECODERS = {code: converters.decoders[code] for code in (getattr(FIELD_TYPE, name) for name in _NUMBERS)}
+_DECODERS: dict[Any, Any] = {
+    code: converters.decoders[code] for code in (getattr(FIELD_TYPE, name) for name in _NUMBERS)
+}
 
 
 def _options(address: Address) -> dict[str, Any]:

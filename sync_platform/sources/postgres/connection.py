@@ -50,7 +50,8 @@ def _message(error: Exception) -> str:
 @lru_cache(maxsize=16)
 def _database(uri: str) -> adbc.AdbcDatabase:
     """Opening one reads the server's whole list of types, so a process does it once."""
-    return adbc_driver_postgresql.connect(uri)
+    database: adbc.AdbcDatabase = adbc_driver_postgresql.connect(uri)
+    return database
 
 
 class Connection:

@@ -36,7 +36,7 @@ class _Type(NamedTuple):
     element: int
 
 
-def _relations(only: Sequence[TableId] | None) -> str:
+def relations(only: Sequence[TableId] | None) -> str:
     tables = """pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_|^information_schema$'"""
     if only is None:
@@ -58,7 +58,7 @@ def list_tables(connection: Connection, only: Sequence[TableId] | None) -> list[
             8192 * (greatest(c.relpages, 0) + CASE WHEN c.relkind <> 'p' THEN 0 ELSE (
                 SELECT coalesce(sum(greatest(p.relpages, 0)), 0) FROM pg_inherits h
                 JOIN pg_class p ON p.oid = h.inhrelid WHERE h.inhparent = c.oid) END)::int8
-        FROM {_relations(only)}""")
+        FROM {relations(only)}""")
     return [Listing(TableId(schema, name), *rest) for schema, name, *rest in rows]
 
 
@@ -72,7 +72,7 @@ def reflect(connection: Connection, listings: Sequence[Listing]) -> list[TableIn
                 FROM {_COLUMNS} ORDER BY a.attnum)::text,
             (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM {_INDEXES} AND i.indisprimary),
             ARRAY(SELECT i.indkey[0] FROM {_INDEXES})
-        FROM {_relations(list(wanted))}""")
+        FROM {relations(list(wanted))}""")
     known = {
         oid: _Type(*rest)
         for oid, *rest in connection.query("""

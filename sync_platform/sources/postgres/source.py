@@ -128,11 +128,21 @@ class PostgresSession(SqlSession):
             UNION ALL SELECT inhrelid FROM pg_inherits JOIN parts ON inhparent = part) TABLE parts) AS t"""
 
     def survey(self, table: TableInfo) -> Survey:
-        ((size, mark),) = self.query(
-            "SELECT coalesce(sum(pg_table_size(part)), 0)::int8, txid_snapshot_xmin(txid_current_snapshot()) "
-            f"FROM {self._parts(table)}"
+        ((size, mark, has_parts),) = self.query(
+            "SELECT pg_table_size(oid), txid_snapshot_xmin(txid_current_snapshot()), relhassubclass "
+            f"FROM pg_class WHERE oid = {quote_text(self.table(table))}::regclass"
         )
-        return Survey(size, mark=str(mark))
+        if has_parts:
+            ((size,),) = self.query(f"SELECT sum(pg_table_size(part))::int8 FROM {self._parts(table)}")
+        return Survey(size or 0, mark=str(mark))
+
+    def surveys(self, tables: Sequence[TableId]) -> dict[TableId, Survey]:
+        rows = self.query(f"""
+            SELECT nspname::text, relname::text, pg_table_size(oid), txid_snapshot_xmin(txid_current_snapshot())
+            FROM (SELECT n.nspname, c.relname, c.oid FROM {reflection.relations(tables)} AND NOT c.relhassubclass
+                AND c.oid <> ALL (ARRAY(SELECT relation FROM pg_lock_status()
+                    WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock')) OFFSET 0) AS t""")
+        return {TableId(schema, name): Survey(size or 0, mark=str(mark)) for schema, name, size, mark in rows}
 
     def count(self, table: TableInfo) -> int:
         ((rows, pages, size),) = self.query(

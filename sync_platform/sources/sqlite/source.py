@@ -37,7 +37,7 @@ _SAMPLE_ROWS = 1000
 @lru_cache(maxsize=4)
 def _instant(value: bytes | None) -> str | None:
     instant = parse_instant(value.decode("latin-1")) if value else None
-    return instant and format_instant(instant)
+    return format_instant(instant) if instant else None
 
 
 def _checksum(*values: int | float | bytes | None) -> int:
