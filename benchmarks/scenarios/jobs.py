@@ -86,7 +86,7 @@ def _up(product: Product) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
     log = product.folder / "up.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
-            product.command("up", "--host", HOST, "--port", str(port), "--api-port", str(free_port())),
+            product.command("up", "--host", HOST, "--port", str(port)),
             env=commands.environment(product.env),
             cwd=product.folder,
             stdin=subprocess.DEVNULL,

@@ -116,7 +116,7 @@ class CatalogClient:
         self._database.count(catalog_refreshes=1)
 
     def describe(self, job: Job, session: Session, tables: Sequence[TableId]) -> dict[TableId, TableInfo]:
-        """The tables as they are now. One cheap query confirms the cache, and only what changed is reflected."""
+        """The tables as they are now. One query confirms the cache, and only changes are reflected."""
         return self._reconcile(job, session, session.list_tables(tables), (), None)
 
     def _reconcile(

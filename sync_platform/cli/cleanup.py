@@ -36,7 +36,8 @@ def cleanup(context: typer.Context, dry_run: DryRun = False) -> None:
             ["Item", "Size", "Reason"], ([i.path, display.size(i.size), i.reason] for i in items)
         )
         print(
-            f"{'Would remove' if dry_run else 'Removed'} {display.plural(len(items), 'item')}, {display.size(total)}."
+            "Would remove" if dry_run else "Removed",
+            f"{display.plural(len(items), 'item')}, {display.size(total)}.",
         )
 
     call.finish({"dry_run": dry_run, "bytes": total, "items": [vars(item) for item in items]}, show)

@@ -54,7 +54,7 @@ def name_of(table: dict[str, Any]) -> str:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns. Rich's tables take seconds for ten thousand rows, and wrap what a pipe should keep whole."""
+    """Plain columns. Rich's tables are slow for thousands of rows, and wrap what a pipe needs whole."""
     rows = list(rows)
     numeric = [any(isinstance(row[n], int) for row in rows) for n in range(len(headings))]
     cells = [

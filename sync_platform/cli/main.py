@@ -20,7 +20,7 @@ from sync_platform.config.project import Folders
 from sync_platform.model.errors import ConfigError, SyncError, explain
 
 app = typer.Typer(
-    help="Keeps exact, current copies of database tables. --conf, --home and --json may follow the command too.",
+    help="Keeps exact, current copies of database tables. These options may follow the command too.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -81,22 +81,32 @@ class _ToStderr(logging.Handler):
         )
 
 
-def main() -> None:
-    # Importing Dagster and PySpark makes a million objects, and the default would sweep them again and again.
-    gc.set_threshold(200_000, 50, 100)
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    logger = logging.getLogger("sync_platform")
+def execute(arguments: list[str]) -> int:
+    """Runs one command, and returns its exit status."""
+    logger, handler = logging.getLogger("sync_platform"), _ToStderr()
     logger.setLevel(logging.INFO)
-    logger.addHandler(_ToStderr())
-    logger.propagate = False
+    logger.addHandler(handler)
     try:
-        app(_globals_first(sys.argv[1:]), prog_name="sync-platform")
+        app(_globals_first(arguments), prog_name="sync-platform")
+    except SystemExit as ending:
+        return int(ending.code or 0)
     except (SyncError, OSError) as error:
         failure = explain(error)
         print(f"error: {failure}", file=sys.stderr)
-        if "--json" in sys.argv:
+        if "--json" in arguments:
             print(json.dumps({"error": str(failure)}))
-        sys.exit(2 if isinstance(failure, ConfigError) else 1)
+        return 2 if isinstance(failure, ConfigError) else 1
     finally:
-        gc.freeze()
+        logger.removeHandler(handler)
+    return 0
+
+
+def main() -> None:
+    # Importing Dagster and PySpark makes a million objects, which the default would sweep again and again.
+    gc.set_threshold(200_000, 50, 100)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.getLogger("sync_platform").propagate = False
+    status = execute(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -66,7 +66,8 @@ class RunProgress(Observer):
         rows = self._rows + sum(count for _, count in self._partial.values())
         elapsed = now - self._started
         left = duration(elapsed * (self._total - done) / max(done, 1))
-        text = f"{self._title}: {len(self.results):,}/{len(self._weights):,} tables, {rows / elapsed:,.0f} rows/s, {left} left"
+        tables = f"{len(self.results):,}/{len(self._weights):,} tables"
+        text = f"{self._title}: {tables}, {rows / elapsed:,.0f} rows/s, {left} left"
         if sys.stderr.isatty():
             self._bar.update(self._task, completed=done, description=text)
         elif now - self._printed >= _LINE_SECONDS and done < self._total:

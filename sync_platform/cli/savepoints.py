@@ -85,7 +85,8 @@ def stop(
         while found.owner in platform.status.owners("running"):
             holder.wait(0.2)
     saved = _create(call, found, savepoint) if savepoint else None
-    text = f"{job} is stopped{f', and saved as {savepoint}' if saved else ''}. Carry on with `sync-platform resume {job}`."
+    text = f"{job} is stopped{f', and saved as {savepoint}' if saved else ''}."
+    text += f" Carry on with `sync-platform resume {job}`."
     call.finish({"job": job, "stopped": True, "savepoint": saved}, lambda: print(text))
 
 

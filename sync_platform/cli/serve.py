@@ -25,6 +25,7 @@ from sync_platform.model.errors import SyncError
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")]
 LOCATION = "sync_platform"
+_CODE_SERVER = ("dagster", "code-server", "start", "-m", "sync_platform.definitions", "-l", LOCATION)
 _MARK = "SYNC_PLATFORM_UP"
 _START_SECONDS = 600
 _STOP_SECONDS = 5
@@ -86,7 +87,7 @@ def _wait_for(child: _Child, host: str, port: int) -> None:
 
 
 def _end(children: list[_Child], mark: str) -> None:
-    """Ends the children and all that they started. Runs lose nothing by it, and the next `up` resumes them."""
+    """Ends the children and all that they started. Runs lose nothing, and the next `up` resumes them."""
     ours = []
     # By a mark in the environment, since a run outlives a code server that has been reloaded. Spark's
     # server doesn't inherit the mark, and stays.
@@ -121,7 +122,7 @@ def serve(call: Invocation, host: str, port: int, browse: bool = False) -> None:
     variables = os.environ | {"DAGSTER_HOME": str(dagster_home(platform)), _MARK: mark}
     variables |= {"SYNC_PLATFORM_CONF": str(folders.conf), "SYNC_PLATFORM_HOME": str(folders.home)}
     commands = {
-        "code server": f"dagster code-server start -m sync_platform.definitions -l {LOCATION} -h 127.0.0.1 -p {code_port}".split(),
+        "code server": [*_CODE_SERVER, "-h", "127.0.0.1", "-p", str(code_port)],
         "web server": ["dagster_webserver", "-w", str(workspace), "-h", host, "-p", str(port)],
         "daemon": ["dagster.daemon", "run", "-w", str(workspace)],
     }

@@ -30,7 +30,8 @@ def _report(call: Invocation) -> None:
         return
     uptime = time.time() - running.started
     document = {"running": True, "pid": running.pid, "port": running.port, "java": running.java}
-    text = f"Spark has been running for {display.duration(uptime)}: pid {running.pid}, port {running.port}, log {server.log}"
+    text = f"Spark has been running for {display.duration(uptime)}: "
+    text += f"pid {running.pid}, port {running.port}, log {server.log}"
     call.finish(document | {"uptime_seconds": round(uptime, 1), "log": str(server.log)}, lambda: print(text))
 
 

@@ -68,7 +68,7 @@ def map_lanes(spark: SparkSession, function: LaneFunction, **columns: str) -> Da
 
 
 class Rounds:
-    """A round ends when its lanes are through, or have passed `interval`. That makes it a checkpoint barrier."""
+    """A round is a checkpoint barrier: it ends when its lanes are through, or have passed `interval`."""
 
     def __init__(
         self,

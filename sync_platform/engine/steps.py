@@ -77,7 +77,7 @@ class Step:
     def in_turn(
         self, sink: Sink, items: Sequence[T], target: Callable[[T], TableId]
     ) -> Iterator[tuple[list[T], int]]:
-        """Yields items while their targets' leases are held, with the epoch. It never waits while it holds any."""
+        """Yields items while their targets' leases are held, with the epoch. It holds none as it waits."""
         waiting = {lease_name(sink, target(item)): item for item in items}
         told = False
         while waiting:

@@ -18,7 +18,7 @@ from sync_platform.engine.steps import GONE, Step
 from sync_platform.engine.tasks.context import JobContext, Request, TableResult
 from sync_platform.engine.tasks.syncing import NeedsSplits, SyncTable
 from sync_platform.model import failpoints
-from sync_platform.model.errors import Conflict, Damaged, Fenced, NewerFormat, SyncError, explain
+from sync_platform.model.errors import Conflict, Damaged, Fenced, NewerFormat, SyncError, Unreachable, explain
 from sync_platform.model.positions import Checkpoint, Copy, FinishedSplit, Stamp
 from sync_platform.model.tables import TableId
 from sync_platform.state.budget import Claim
@@ -159,15 +159,19 @@ class SyncStep:
         """Syncing needs no checkpoint, so only one from a newer release fails its table."""
         errors: dict[TableId, SyncError] = {}
         checkpoints, job = self._step.checkpoints, self._job
-        refuse_while_restoring(checkpoints, job)
-        for table in tables:
-            try:
-                if checkpoint := checkpoints.load(job, table):
-                    self._earlier[table] = checkpoint
-            except Damaged as error:
-                self._notes[table] = f"The checkpoint {error.cause}. The target's own position is used."
-            except NewerFormat as error:
-                errors[table] = error
+        try:
+            refuse_while_restoring(checkpoints, job)
+            for table in tables:
+                try:
+                    if checkpoint := checkpoints.load(job, table):
+                        self._earlier[table] = checkpoint
+                except Damaged as error:
+                    self._notes[table] = f"The checkpoint {error.cause}. The target's own position is used."
+                except NewerFormat as error:
+                    errors[table] = error
+        except (OSError, Unreachable) as error:
+            cause = explain(error, self._step.platform.secrets.known).cause
+            log.warning("Checkpoints can't be read, so the targets' own positions are used: %s", cause)
         return errors
 
     def _finish(self, rounds: Rounds, claim: Claim, item: SyncTable, outcome: object) -> object:
@@ -175,7 +179,7 @@ class SyncStep:
         failures = 0
         while isinstance(outcome, NeedsSplits | Fenced):
             if isinstance(outcome, Fenced):
-                # The lease is checked before every round. So it is ours, and the other writer's clock was ahead.
+                # Every round checks the lease. If it is still ours, the other writer's clock was ahead.
                 item = replace(item, spec=replace(item.spec, epoch=outcome.epoch + 1))
             else:
                 copy = SplitCopy(outcome, rounds, claim, self._saver(rounds.context, item))

@@ -47,7 +47,8 @@ class _Search:
     def __init__(self, platform: Platform, holder: Holder) -> None:
         self._platform = platform
         self._holder = holder
-        self._before = time.time() - platform.settings.cleanup.orphan_grace_minutes * 60
+        self._started = time.time()
+        self._before = self._started - platform.settings.cleanup.orphan_grace_minutes * 60
         self._files = platform.checkpoint_files
 
     def orphans(self) -> Iterator[Orphan]:
@@ -68,7 +69,7 @@ class _Search:
         """None when it can't be known what the job's tables are."""
         try:
             self._platform.sink(job)
-            tables = self._platform.catalog.tables(job, max_age=0)
+            tables = self._platform.catalog.tables(job, max_age=time.time() - self._started)
             if matches := self._platform.match(job, tables)[0]:
                 return matches
             log.warning("Nothing of %s is cleaned up: it matches no table.", job.name)

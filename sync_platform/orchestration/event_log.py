@@ -31,7 +31,7 @@ _LONGEST_WAIT_SECONDS = 0.5
 
 
 class BatchingEventLogStorage(ConsolidatedSqliteEventLogStorage):
-    """The events that each table makes wait for up to half a second. Any other event, or a read, writes them."""
+    """A table's events wait for up to half a second. Any other event, or a read, writes them."""
 
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
         self._waiting: list[EventLogEntry] = []

@@ -28,7 +28,7 @@ def output_name(table: TableId) -> str:
 
 
 def group_tables(matches: Sequence[Match]) -> list[Group]:
-    """By a stable hash, so a table keeps its step until the job doubles in size. A large table has its own."""
+    """By a stable hash, so a table keeps its step until the job doubles. A large table has its own."""
     small = [match for match in matches if match.listing.size < LARGE_BYTES]
     steps = 1 << max(0, (len(small) - 1) // TABLES_PER_STEP).bit_length()
     buckets: dict[int, list[Match]] = {}

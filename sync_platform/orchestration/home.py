@@ -12,7 +12,7 @@ import yaml
 from sync_platform.engine.platform import Platform
 from sync_platform.storage.local import LocalStore
 
-_HEADER = "# Written by sync-platform at every start. For settings of your own, set DAGSTER_HOME to another folder.\n"
+_HEADER = "# Rewritten at every start. For settings of your own, set DAGSTER_HOME to another folder.\n"
 
 
 def _settings(folder: Path, most_runs: int) -> dict[str, object]:

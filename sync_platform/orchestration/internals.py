@@ -33,7 +33,7 @@ class CheckSpec(dg.AssetCheckSpec):
 
 
 def remember_output_keys(context: dg.AssetExecutionContext) -> None:
-    """Dagster works out a step's asset keys again for each of its outputs, at a cost that grows as the cube."""
+    """Dagster works out a step's asset keys again for each output, at a cost that grows as the cube."""
     step: Any = context.get_step_execution_context()
     step.get_output_asset_keys = cache(step.get_output_asset_keys)
 

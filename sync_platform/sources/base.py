@@ -109,7 +109,7 @@ class Session(ABC):
 
     @abstractmethod
     def read(self, read: Read, copy: str | None = None, checksum: bool = False) -> Generator[Batch]:
-        """The rows as of one moment, in batches of about `BATCH_BYTES`, fetched no faster than they are taken.
+        """The rows as of one moment, in batches of about `BATCH_BYTES` that are fetched on demand.
 
         No value is changed: one that its type can't hold is rescued. `copy` is from `begin_copy`.
         With `checksum`, each batch carries what `witness` needs.
@@ -149,7 +149,7 @@ class Session(ABC):
         """A digest of the read's rows in each slice, all as of one moment."""
 
     def cursor(self, table: TableInfo, column: Column, as_time: bool) -> Column:
-        """The column with the type that its values are compared as. `as_time` asks for a time if it can be."""
+        """The column with the type that its values are compared as. `as_time` prefers a time."""
         return column
 
     @abstractmethod

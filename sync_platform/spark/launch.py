@@ -17,8 +17,11 @@ _INHERITED = re.compile(
     r"(?i)PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|PYTHONPATH|(DY)?LD_LIBRARY_PATH|SSL_CERT_\w+|"
     r"(HADOOP|YARN)_\w+|KRB5\w+|\w+_PROXY"
 )
-_JAVA_OPTIONS = "-XX:+UseSerialGC -Xms128m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=128m -XX:+ExitOnOutOfMemoryError"
-"""Rows move in the Python workers. The JVM plans small jobs, and its optimizing compiler costs more than they do."""
+_JAVA_OPTIONS = (
+    "-XX:+UseSerialGC -Xms128m -XX:+ExitOnOutOfMemoryError "
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=128m"
+)
+"""Rows move in the Python workers. The JVM plans small jobs, which cost less than optimizing them would."""
 _FAIR_POOL = '<allocations><pool name="default"><schedulingMode>FAIR</schedulingMode></pool></allocations>'
 
 

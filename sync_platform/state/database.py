@@ -125,7 +125,8 @@ class StateDatabase:
         revision: str | None = connection.exec_driver_sql("SELECT version_num FROM sync_version").scalar()
         if revision and revision > REVISION:
             raise NewerFormat(
-                f"The state database {self.address} is at revision {revision}, and this release knows {REVISION}",
+                f"The state database {self.address} is at revision {revision}, "
+                f"and this release knows {REVISION}",
                 "Upgrade sync-platform.",
             )
         return revision

@@ -168,7 +168,7 @@ class HashFunction(LaneFunction):
 @dataclass
 class Findings:
     counts: Counter[str] = field(default_factory=Counter)
-    """`source` and `target` rows; and `missing`, `extra` and `changed`, each also with `recent ` before it."""
+    """Of `source` and `target` rows, and of `missing`, `extra` and `changed` ones, `recent ` or not."""
     keys: dict[str, list[str]] = field(default_factory=dict)
 
     def add(self, other: Findings) -> None:

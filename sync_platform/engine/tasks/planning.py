@@ -111,8 +111,8 @@ class Planner:
             return None
         raise SyncError(
             f"The table's position no longer applies, because these changed: {', '.join(changed)}",
-            f"Copy it again with `sync-platform run {self.context.name} --resync --table '{self.shape.spec.id}'`, "
-            "or set `on-config-change: resync`.",
+            f"Copy it again with `sync-platform run {self.context.name} --resync "
+            f"--table '{self.shape.spec.id}'`, or set `on-config-change: resync`.",
         )
 
     def _patient(self, old: Stamp | None) -> bool:

@@ -48,7 +48,7 @@ class Shape:
         return {name: short_hash(json.dumps(value), 16) for name, value in parts.items()}
 
     def fields(self, earlier: Sequence[Field] = ()) -> tuple[Field, ...]:
-        """The target's columns. Each keeps the name that it has in `earlier`, and none of those is dropped."""
+        """The target's columns. Those in `earlier` keep their names, and none of them is dropped."""
         names = {field.source: field.name for field in earlier}
         taken = {RESCUED, *(name.lower() for name in names.values())}
         fields = []
@@ -113,7 +113,7 @@ def shape_of(spec: TableSpec) -> Shape:
     )
     if not columns:
         raise SyncError("The table has no column to copy", "Check include-columns and exclude-columns.")
-    # One entry may exclude a column from many tables, so a missing one is worth a word only if it looks misspelt.
+    # One entry may serve many tables, so a missing column is worth a word only if it looks misspelt.
     notes = [
         f"exclude-columns names {name!r}, which the table lacks. {hint}"
         for name in settings.exclude_columns

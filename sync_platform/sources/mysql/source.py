@@ -119,7 +119,8 @@ class MySqlSession(SqlSession):
         lengths = [f"coalesce(LENGTH({self.quote(c.name)}), 0)" for c in table.columns if self._is_wide(c)]
         width = " + ".join([str(12 * len(table.columns)), *lengths])
         ((rows, size),) = self.query(
-            f"SELECT count(*), sum(w) FROM (SELECT {width} AS w FROM {self.table(table)} LIMIT {_COUNTED_ROWS}) t"
+            f"SELECT count(*), sum(w) "
+            f"FROM (SELECT {width} AS w FROM {self.table(table)} LIMIT {_COUNTED_ROWS}) t"
         )
         if rows < _COUNTED_ROWS:
             return Survey(int(size or 0), most_rows=rows)

@@ -26,7 +26,8 @@ _COLUMNS = "pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.a
 _INDEXES = "pg_index i WHERE i.indrelid = c.oid AND i.indisvalid"
 # Row addresses need SELECT on the whole table, and mean nothing where another server holds the rows.
 _ADDRESSABLE = """c.relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT') AND NOT (
-    c.relhassubclass AND EXISTS (SELECT FROM pg_inherits h JOIN pg_foreign_table f ON f.ftrelid = h.inhrelid))"""
+    c.relhassubclass AND EXISTS (
+        SELECT FROM pg_inherits h JOIN pg_foreign_table f ON f.ftrelid = h.inhrelid))"""
 
 
 class _Type(NamedTuple):
@@ -50,11 +51,14 @@ def relations(only: Sequence[TableId] | None) -> str:
 def list_tables(connection: Connection, only: Sequence[TableId] | None) -> list[Listing]:
     rows = connection.query(f"""
         SELECT n.nspname::text, c.relname::text,
-            CASE WHEN c.relispartition THEN 'partition' WHEN c.relkind IN ('r', 'p') THEN 'table' ELSE 'view' END,
+            CASE WHEN c.relispartition THEN 'partition'
+                WHEN c.relkind IN ('r', 'p') THEN 'table' ELSE 'view' END,
             md5(concat(c.oid, {_ADDRESSABLE},
-                (SELECT string_agg(concat(a.attnum, ':', a.attname, ':', a.atttypid, ':', a.atttypmod, a.attnotnull),
+                (SELECT string_agg(
+                    concat(a.attnum, ':', a.attname, ':', a.atttypid, ':', a.atttypmod, a.attnotnull),
                     ',' ORDER BY a.attnum) FROM {_COLUMNS}),
-                (SELECT string_agg(concat(i.indisprimary, i.indkey), ',' ORDER BY i.indexrelid) FROM {_INDEXES}))),
+                (SELECT string_agg(concat(i.indisprimary, i.indkey), ',' ORDER BY i.indexrelid)
+                    FROM {_INDEXES}))),
             8192 * (greatest(c.relpages, 0) + CASE WHEN c.relkind <> 'p' THEN 0 ELSE (
                 SELECT coalesce(sum(greatest(p.relpages, 0)), 0) FROM pg_inherits h
                 JOIN pg_class p ON p.oid = h.inhrelid WHERE h.inhparent = c.oid) END)::int8

@@ -90,7 +90,8 @@ class PostgresSession(SqlSession):
         ((name, allowed),) = self.query(
             "SELECT current_database()::text, has_function_privilege('pg_control_system()', 'EXECUTE')"
         )
-        return f"{name}@{self.query('SELECT system_identifier FROM pg_control_system()')[0][0] if allowed else ''}"
+        system = self.query("SELECT system_identifier FROM pg_control_system()")[0][0] if allowed else ""
+        return f"{name}@{system}"
 
     def list_tables(self, only: Sequence[TableId] | None = None) -> list[Listing]:
         return reflection.list_tables(self._connection, only)
@@ -138,9 +139,10 @@ class PostgresSession(SqlSession):
 
     def surveys(self, tables: Sequence[TableId]) -> dict[TableId, Survey]:
         rows = self.query(f"""
-            SELECT nspname::text, relname::text, pg_table_size(oid), txid_snapshot_xmin(txid_current_snapshot())
-            FROM (SELECT n.nspname, c.relname, c.oid FROM {reflection.relations(tables)} AND NOT c.relhassubclass
-                AND c.oid <> ALL (ARRAY(SELECT relation FROM pg_lock_status()
+            SELECT nspname::text, relname::text, pg_table_size(oid),
+                txid_snapshot_xmin(txid_current_snapshot())
+            FROM (SELECT n.nspname, c.relname, c.oid FROM {reflection.relations(tables)}
+                AND NOT c.relhassubclass AND c.oid <> ALL (ARRAY(SELECT relation FROM pg_lock_status()
                     WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock')) OFFSET 0) AS t""")
         return {TableId(schema, name): Survey(size or 0, mark=str(mark)) for schema, name, size, mark in rows}
 
@@ -156,7 +158,8 @@ class PostgresSession(SqlSession):
             key = [table.column(name) for name in table.key]
             return self.key_splits(table, key, size, split_size) if key else []
         ((blocks,),) = self.query(
-            f"SELECT max(pg_relation_size(part)) / current_setting('block_size')::int FROM {self._parts(table)}"
+            "SELECT max(pg_relation_size(part)) / current_setting('block_size')::int "
+            f"FROM {self._parts(table)}"
         )
         step = max(1, -(-blocks * split_size // max(size, 1)))
         edges = [None, *range(step, blocks, step), None]
@@ -254,7 +257,8 @@ class PostgresSession(SqlSession):
         # Any role sees every transaction's lock on itself, even before the transaction has written.
         rows = self.query(f"""
             SELECT l.virtualxid FROM pg_lock_status() l JOIN pg_stat_get_activity(NULL) a USING (pid)
-            WHERE l.locktype = 'virtualxid' AND l.granted AND l.mode = 'ExclusiveLock' AND a.usesysid IS NOT NULL
+            WHERE l.locktype = 'virtualxid' AND l.granted AND l.mode = 'ExclusiveLock'
+                AND a.usesysid IS NOT NULL
                 AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database())
                 AND a.application_name <> '{APPLICATION}'
             UNION ALL SELECT 'prepared' FROM pg_prepared_xact()""")

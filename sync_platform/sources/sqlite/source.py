@@ -124,7 +124,8 @@ class SqliteSession(SqlSession):
         except SyncError as error:
             return replace(table, error=error.cause)
         indexes = self.query(
-            f"SELECT c.name, i.origin FROM pragma_index_list({name}) i, pragma_index_info(i.name) c WHERE c.seqno = 0"
+            f"SELECT c.name, i.origin FROM pragma_index_list({name}) i, pragma_index_info(i.name) c "
+            "WHERE c.seqno = 0"
         )
         key = tuple(column for column, *_, place in sorted(rows, key=lambda row: row[3]) if place)
         is_rowid = len(key) == 1 and all(origin != "pk" for _, origin in indexes)

@@ -1,0 +1,112 @@
+import os
+import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from sync_platform_tests.databases import MySqlDatabase, PostgresDatabase, SqliteDatabase
+from sync_platform_tests.project import Project
+from sync_platform_tests.servers.hdfs import Hdfs
+from sync_platform_tests.servers.minio import Minio
+from sync_platform_tests.servers.mysql import MariaDB, MySQL
+from sync_platform_tests.servers.postgres import Postgres
+from sync_platform_tests.servers.programs import Unavailable
+from sync_platform_tests.servers.vault import Vault
+
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+for name in ("DAGSTER_HOME", "SYNC_PLATFORM_CONF", "SYNC_PLATFORM_HOME", "VAULT_ADDR", "VAULT_TOKEN"):
+    os.environ.pop(name, None)
+
+
+@contextmanager
+def needing_programs():
+    try:
+        yield
+    except Unavailable as missing:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(missing))
+
+
+def server_fixture(kind):
+    @pytest.fixture(scope="session")
+    def server():
+        with needing_programs(), kind() as running:
+            yield running
+
+    return server
+
+
+postgres_server = server_fixture(Postgres)
+mariadb_server = server_fixture(MariaDB)
+mysql_server = server_fixture(MySQL)
+vault = server_fixture(Vault)
+minio = server_fixture(Minio)
+hdfs = server_fixture(Hdfs)
+
+
+@pytest.fixture
+def pg(postgres_server):
+    with PostgresDatabase(postgres_server) as database:
+        yield database
+
+
+@pytest.fixture
+def mariadb(mariadb_server):
+    with MySqlDatabase(mariadb_server) as database:
+        yield database
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    with MySqlDatabase(mysql_server) as database:
+        yield database
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    with SqliteDatabase(tmp_path / "source.db") as database:
+        yield database
+
+
+@pytest.fixture(params=["pg", "mariadb", "sqlite"])
+def db(request):
+    """One database for each source."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["pg", "mariadb", "mysql", "sqlite"])
+def every_db(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def shared_home():
+    """Lends its Spark server to every test's home, and its empty Dagster databases too."""
+    folder = Path(tempfile.mkdtemp(prefix="sync-platform-tests-"))
+    project = Project(folder)
+    project.call("cleanup")
+    with project.instance() as instance:
+        instance.wipe()
+    (project.home / "spark").mkdir(exist_ok=True)
+    yield project.home
+    project.call("spark", "stop")
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def project(tmp_path, shared_home, monkeypatch):
+    project = Project(tmp_path / "project", shared_home)
+    monkeypatch.setenv("SYNC_PLATFORM_FAILPOINTS", str(project.failpoints))
+    yield project
+    project.close()
+
+
+@pytest.fixture
+def lone_project(tmp_path, monkeypatch):
+    """A project with a Spark server of its own."""
+    project = Project(tmp_path / "lone")
+    monkeypatch.setenv("SYNC_PLATFORM_FAILPOINTS", str(project.failpoints))
+    yield project
+    project.close()
+    project.call("spark", "stop")

@@ -1,0 +1,1 @@
+"""Long tests, each a command of its own."""

@@ -1,0 +1,153 @@
+"""Breaks runs at random while the source is written to: python -m sync_platform_tests.soak.faults
+
+After each fault, no target may hold a key twice. After the next run, every target must equal its source.
+"""
+
+import argparse
+import os
+import random
+import subprocess
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+
+from sync_platform.model.failpoints import VARIABLE
+from sync_platform_tests.databases import PostgresDatabase
+from sync_platform_tests.project import INCREMENTAL, WINDOW, Project
+from sync_platform_tests.servers.postgres import Postgres
+
+TABLES = {"large_full": {}, "large_incremental": INCREMENTAL, "events": WINDOW}
+TABLES |= {f"small{n}": INCREMENTAL if n % 2 else {} for n in range(6)}
+FAULTS = {"run": 6, "worker": 4, "connection": 4, "source": 3, "disk": 3, "server": 2}
+"""With their weights. A new Spark server takes longest."""
+
+
+@contextmanager
+def writing(db, seed):
+    """Transactions of several statements, so that some are always open while a run reads."""
+    done, chance = threading.Event(), random.Random(seed)
+
+    def write():
+        while not done.wait(0.01):
+            with suppress(psycopg.Error), db.connect() as connection:
+                while not done.is_set():
+                    table = chance.choice(list(TABLES))
+                    some = f"id = {chance.randint(1, 20_000 if 'large' in table else 200)}"
+                    with connection.transaction():
+                        connection.execute(f"INSERT INTO {table} (note) VALUES ('new')")
+                        connection.execute(
+                            f"UPDATE {table} SET note = md5(random()::text), at = now() WHERE {some}"
+                        )
+                        if not TABLES[table]:
+                            connection.execute(f"DELETE FROM {table} WHERE {some} + 1")
+                        time.sleep(chance.random() * 0.05)
+
+    threads = [threading.Thread(target=write) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+
+
+def small_disk(folder, stack):
+    """Puts the lake on a file system that can really be filled. That takes root."""
+    folder.mkdir()
+    mounted = subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", folder], capture_output=True
+    )
+    if mounted.returncode == 0:
+        stack.callback(subprocess.run, ["umount", "-l", folder], check=False)
+    return mounted.returncode == 0
+
+
+def strike(fault, project, db, run, chance, real_disk):
+    with project.platform() as platform:
+        running = platform.cluster.server.find()
+    spark = running.processes() if running else []
+    if fault == "run":
+        run.kill()
+    elif fault in ("server", "worker"):
+        # The supervisor, the JVM, the workers' parent, and then the workers.
+        for process in spark[1:2] if fault == "server" else chance.sample(spark[3:], min(2, len(spark[3:]))):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    elif fault == "connection":
+        db.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'sync_platform'"
+        )
+    elif fault == "source":
+        db.server.kill()
+        db.server.start()
+        db.connection = db.connect()
+    elif real_disk:
+        with suppress(OSError), (project.lake / "filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(1 << 20))
+    else:
+        project.arm(chance.choice(["file-staged", "files-placed", "stamp-written"]), "disk-full")
+
+
+def soak(rounds, seed):
+    chance, outcomes = random.Random(seed), Counter()
+    with ExitStack() as stack:
+        project = Project(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        real_disk = small_disk(project.lake, stack)
+        stack.callback(project.call, "spark", "stop")
+        stack.callback(project.close)
+        os.environ[VARIABLE] = str(project.failpoints)
+        db = stack.enter_context(PostgresDatabase(stack.enter_context(Postgres())))
+        for table in TABLES:
+            db.execute(
+                f"CREATE TABLE {table} (id serial PRIMARY KEY, note text, at timestamptz DEFAULT now())"
+            )
+            db.execute(
+                f"INSERT INTO {table} (note) "
+                f"SELECT n FROM generate_series(1, {20_000 if 'large' in table else 200}) n"
+            )
+        partitions = {"start": time.strftime("%Y-%m-%d", time.gmtime())}
+        project.job(
+            db, TABLES, source={"split-size": 400_000}, checkpoint={"interval": 20}, partitions=partitions
+        )
+        project.engine(cleanup={"orphan-grace-minutes": 0})
+        project.run()
+        for number in range(1, rounds + 1):
+            (fault,) = chance.choices(list(FAULTS), list(FAULTS.values()))
+            with writing(db, chance.random()):
+                run = project.paused_at("lease-taken", "run", "shop", *["--resync"] * (chance.random() < 0.3))
+                project.release("lease-taken")
+                time.sleep(chance.random() * 1.2)
+                in_time = run.process.is_alive()
+                strike(fault, project, db, run, chance, real_disk)
+                status = run.wait().status
+            for armed in (project.lake / "filler", *project.failpoints.iterdir()):
+                armed.unlink(missing_ok=True)
+            for table in TABLES:
+                ids = project.delta(table).to_pyarrow_table(columns=["id"])["id"]
+                assert len(ids) == len(ids.unique()) > 0, table
+            if number % 10 == 0:
+                project.call("cleanup")
+            project.run()
+            project.assert_exact(*TABLES)
+            ending = {0: "went on", 1: "failed"}.get(status, "was killed") if in_time else "had ended"
+            outcomes[fault, ending] += 1
+            print(f"{number}: {fault}; the run {ending}; every target is exact", flush=True)
+    print(f"{rounds} rounds passed with seed {seed}, on a {'real' if real_disk else 'simulated'} full disk")
+    for (fault, ending), count in sorted(outcomes.items()):
+        print(f"  {fault}: {count} runs {ending}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    soak(**vars(parser.parse_args()))

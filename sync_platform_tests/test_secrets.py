@@ -1,0 +1,74 @@
+import psutil
+import pytest
+
+from sync_platform import build_definitions
+from sync_platform_tests.project import SPLIT_FINELY
+from sync_platform_tests.servers.server import free_port
+
+PASSWORD = "pl@nted/Pa55w0rd"
+
+
+@pytest.fixture
+def guarded(project, pg):
+    """Writes the job with a password reference, for a user whose password is `PASSWORD`."""
+    pg.orders(rows=4000)
+    pg.orders("bad")
+    user, _ = pg.reader()
+    pg.execute(f"ALTER ROLE {user} PASSWORD '{PASSWORD}'")
+
+    def write(reference, tables=("orders",)):
+        source = {"url": f"postgresql://{user}@127.0.0.1:{pg.server.port}/{pg.name}", "password": reference}
+        project.job(
+            pg, tables if isinstance(tables, dict) else list(tables), source=source | SPLIT_FINELY["source"]
+        )
+
+    return write
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_password_comes_from_vault(project, guarded, vault, version, monkeypatch):
+    client, mount = vault.client(), f"team/kv{version}"
+    client.sys.enable_secrets_engine("kv", mount, options={"version": version})
+    getattr(client.secrets.kv, f"v{version}").create_or_update_secret(
+        "a/shop", {"pw": PASSWORD}, mount_point=mount
+    )
+    monkeypatch.setenv("VAULT_TOKEN", vault.token)
+    project.engine(vault={"address": vault.address})
+    guarded(f"${{vault:{mount}/a/shop#pw}}")
+    project.run()
+    project.assert_exact("orders")
+
+    guarded(f"${{vault:{mount}/a/shop#pwd}}")
+    assert "Did you mean 'pw'?" in project.run(status=2).err
+    guarded(f"${{vault:{mount}/a/none#pw}}")
+    assert f"has no secret at {mount}/a/none" in project.run(status=1).err
+    monkeypatch.setenv("VAULT_TOKEN", "not-a-token")
+    assert "denied reading" in project.run(status=1).err
+    project.engine(vault={"address": f"http://127.0.0.1:{free_port()}"})
+    assert "is unreachable" in project.run(status=1).err
+    # Loading from a filled cache needs no secret.
+    assert len(build_definitions(project.conf).resolve_all_asset_specs()) == 1
+
+
+def test_a_password_shows_nowhere(project, guarded, pg):
+    secret = project.folder.parent / "password"
+    secret.write_text(PASSWORD + "\n")
+    guarded(f"${{file:{secret}}}", {"orders": None, "bad": {"where": "1 / 0 = 1"}})
+    run = project.paused_at("split-staged")
+    seen = [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
+    project.release("split-staged")
+    outcomes = [run.wait().expect(1), project.verify(status=1), project.call("status", status=1)]
+    project.arm("file-staged", "kill")
+    outcomes.append(project.run(status=1))
+    pg.execute(f"REVOKE CONNECT ON DATABASE {pg.name} FROM PUBLIC")
+    outcomes.append(project.run(status=1))
+    seen += [outcome.out + outcome.err for outcome in outcomes]
+    stored = [
+        path
+        for folder in (project.folder, project.home / "spark")
+        for path in folder.rglob("*")
+        if path.is_file()
+    ]
+    assert any(path.name == "server.log" for path in stored)
+    assert not [text for text in seen if "Pa55w0rd" in text]
+    assert not [path for path in stored if b"Pa55w0rd" in path.read_bytes()]

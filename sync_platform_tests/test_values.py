@@ -1,0 +1,116 @@
+import json
+
+import pytest
+
+from sync_platform_tests import value_cases
+from sync_platform_tests.project import SINCE_2025
+from sync_platform_tests.value_cases import Rescued
+
+CASES = {"pg": value_cases.POSTGRES, "mariadb": value_cases.MARIADB, "mysql": value_cases.MYSQL}
+CASES["sqlite"] = value_cases.SQLITE
+
+
+def delta_type(table, column):
+    kind = next(
+        field["type"] for field in json.loads(table.schema().to_json())["fields"] if field["name"] == column
+    )
+    return kind if isinstance(kind, str) else f"array<{kind['elementType']}>"
+
+
+def exactly(value):
+    """Tells 0.0 from -0.0 and 1.5 from 1.50, and NaN equals NaN."""
+    return list(map(exactly, value)) if isinstance(value, list) else (type(value).__name__, str(value))
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_every_type_arrives_exactly_by_every_mode_and_verifies(project, request, kind):
+    db, cases = request.getfixturevalue(kind), CASES[kind]
+    if kind == "pg":
+        db.execute(value_cases.POSTGRES_SETUP)
+    modes = {"full": {}, "incremental": {"cursor": "id"}, "window": {"cursor": "day"}}
+
+    def fill(first_id, copies):
+        for number, (_, _, values) in enumerate(cases):
+            literals = [*values, "NULL"] * copies
+            rows = ", ".join(
+                f"({first_id + n}, '2025-03-01', {literal})" for n, literal in enumerate(literals)
+            )
+            db.execute(f"INSERT INTO t{number} VALUES {rows}")
+
+    for number, (native, _, _) in enumerate(cases):
+        db.execute(f"CREATE TABLE t{number} (id INTEGER PRIMARY KEY, day DATE, v {native})")
+    # MySQL has one reader for few rows and another for many, so both are given every value.
+    for first_id, copies in ((0, 1), (100, 300 if "m" in kind else 1)):
+        fill(first_id, copies)
+        for mode, settings in modes.items():
+            project.lake = project.folder / mode
+            project.job(db, defaults={"mode": mode, **settings}, partitions=SINCE_2025)
+            project.run(*["--partition", "2025-03-01"] * (mode == "window"))
+            for number, (native, expected_type, values) in enumerate(cases):
+                assert delta_type(project.delta(f"t{number}"), "v") == expected_type, native
+                records = {record["id"]: record for record in project.records(f"t{number}")}
+                for n, value in enumerate([*values.values(), None]):
+                    record = records[first_id + n]
+                    kept = json.loads(record.get("_sync_rescued") or "{}")
+                    assert kept == ({"v": value.text} if isinstance(value, Rescued) else {}), (mode, native)
+                    assert exactly(record["v"]) == exactly(None if kept else value), (mode, native)
+    project.verify()
+
+
+def test_one_far_future_date_affects_no_other_row_and_is_counted(project, pg):
+    pg.execute(
+        "CREATE TABLE t AS SELECT n AS id, date '2020-01-01' + n AS day FROM generate_series(1, 5000) n"
+    )
+    pg.execute("UPDATE t SET day = '5874897-12-31' WHERE id = 2500")
+    project.job(pg)
+    outcome = project.run()
+    assert outcome.tables["t"]["rescued"] == 1 and "_sync_rescued" in outcome.err
+    days = {record["id"]: record["day"] for record in project.records("t")}
+    assert days == dict(pg.rows("t", where="id <> 2500")) | {2500: None}
+
+
+def test_on_unrepresentable_fail_refuses_the_value_and_keeps_the_target(project, sqlite):
+    sqlite.execute("CREATE TABLE t (n INTEGER)")
+    project.job(sqlite, defaults={"on-unrepresentable": "fail"})
+    project.run()
+    assert delta_type(project.delta("t"), "n") == "long"
+    sqlite.execute("INSERT INTO t VALUES (1), ('one')")
+    assert "Column n holds 'one'" in project.run(status=1).tables["t"]["error"]
+    assert project.delta("t").version() == 0
+
+
+def test_type_overrides_convert_exactly_or_rescue(project, pg):
+    pg.execute("CREATE TABLE t (id int, n numeric, ts timestamp); INSERT INTO t VALUES (1, 1.5, 'infinity')")
+    pg.execute("INSERT INTO t VALUES (2, 1.555, '2020-01-01')")
+    project.job(pg, {"t": {"columns": {"n": "decimal(5,2)", "ts": "string"}}})
+    project.run()
+    assert project.rows("t") == {
+        (1, 1.5, "infinity", None): 1,
+        (2, None, "2020-01-01 00:00:00", '{"n": "1.555"}'): 1,
+    }
+    project.verify()
+
+
+@pytest.mark.parametrize(
+    ("kind", "native", "keys"),
+    [
+        ("mariadb", "BIGINT UNSIGNED", [str(2**64 - 1), str(2**64 - 2)]),
+        ("mariadb", "DATE", ["'0000-00-00'", "'2020-00-01'", "'2020-01-01'"]),
+        ("mariadb", "VARBINARY(4)", ["X'00'", "X'0000'"]),
+        ("pg", "identifier", ["1", "2"]),
+        ("pg", "int[]", ["'{1}'", "'{1,2}'"]),
+        ("sqlite", "INT", ["'a'", "'b'", "1"]),
+    ],
+)
+def test_awkward_keys_merge_row_for_row(project, request, kind, native, keys):
+    db = request.getfixturevalue(kind)
+    if kind == "pg":
+        db.execute("CREATE DOMAIN identifier AS int")
+    db.execute(f"CREATE TABLE t (k {native} PRIMARY KEY, version INTEGER)")
+    db.execute(f"INSERT INTO t VALUES {', '.join(f'({key}, {n})' for n, key in enumerate(keys))}")
+    project.job(db, {"t": {"mode": "incremental", "cursor": "version", "lookback": "0s"}})
+    project.run()
+    db.execute("UPDATE t SET version = 9 WHERE version = 0")
+    project.run()
+    assert sorted(record["version"] for record in project.records("t")) == [*range(1, len(keys)), 9]
+    project.verify()
