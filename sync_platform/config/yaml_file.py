@@ -18,6 +18,7 @@ from sync_platform.model.errors import ConfigError
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 20
 MAX_NODES = 500_000
+_TOO_COMPLEX = f"nests more than {MAX_DEPTH} levels deep, or expands to over {MAX_NODES:,} values"
 _NULLS = ("", "~", "null", "Null", "NULL")
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -62,11 +63,13 @@ def _text(path: Path) -> str:
 
 
 def _syntax_error(path: Path, number: int, line: str, problem: str) -> ConfigError:
+    if "nesting" in problem:
+        return ConfigError(f"{path}:{number}: {_TOO_COMPLEX}", "Simplify it.")
     # The line itself is never shown: it may hold a password.
     hints = [
         (r"^ *\t", "Indent with spaces, not tabs."),
         (r"^\s*\u00a0", "Indent with ordinary spaces; this line has a no-break space."),
-        (r"[{\[][^\"']*\$\{", 'Inside { } or [ ], put a reference in quotes: "${env:NAME}".'),
+        (r"[{\[,][^\"']*\$\{", 'Inside { } or [ ], put a reference in quotes: "${env:NAME}".'),
         (r"^\s*\*", "A pattern that starts with * needs quotes: '*.orders':"),
         (r'^\s*"[^"]*"\.|\."[^"]*"\S', "Put single quotes around a pattern that holds double quotes."),
         (r":\s+\*", "A value that starts with * needs quotes."),
@@ -120,8 +123,7 @@ class _Builder:
             entries = self._entries(depth + 1)
             node = self._parent(Node(line, entries), list(entries.values()))
         if depth + node.depth > MAX_DEPTH or node.size > MAX_NODES:
-            limits = f"nests more than {MAX_DEPTH} levels deep, or expands to over {MAX_NODES:,} values"
-            raise self._error(line, limits, "Simplify it.")
+            raise self._error(line, _TOO_COMPLEX, "Simplify it.")
         if isinstance(event, yaml.NodeEvent) and event.anchor:
             self._anchors[event.anchor] = node
         return node

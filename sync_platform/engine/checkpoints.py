@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
 from sync_platform.config.project import CheckpointPolicy, Job
-from sync_platform.model.errors import ConfigError, NewerFormat, SyncError, explain
+from sync_platform.model.errors import ConfigError, NewerFormat, SyncError, Unreachable, explain
 from sync_platform.model.positions import Checkpoint, Savepoint
 from sync_platform.model.tables import TableId
 from sync_platform.state.checkpoints import Restoring
@@ -94,4 +94,4 @@ def within(seconds: float, action: Callable[[], T]) -> T:
     except TimeoutError:
         if future.done():
             raise
-        raise SyncError(f"checkpoint storage took over checkpoint.timeout, {seconds * 1000:.0f} ms") from None
+        raise Unreachable(f"The storage took over checkpoint.timeout, {seconds * 1000:.0f} ms") from None

@@ -49,7 +49,6 @@ def savepoint_jobs(
             "dry_run": dg.Field(bool, default_value=False),
         },
         ins={"savepoint": dg.In(input_manager_key=naming.IO_MANAGER)},
-        out={},
         required_resource_keys=set(naming.RESOURCES),
     )
     def restore(context: dg.OpExecutionContext, savepoint: Savepoint) -> None:

@@ -39,19 +39,19 @@ def upkeep_jobs(
 ) -> list[dg.JobDefinition]:
     """`instigators` names the schedules and sensors whose ticks are ours to expire."""
 
-    @dg.op(required_resource_keys=set(naming.RESOURCES), out={})
+    @dg.op(required_resource_keys=set(naming.RESOURCES))
     def sync_platform_expire_history(context: dg.OpExecutionContext) -> None:
         """Removes finished runs and metrics that are older than history-job-expire-minutes."""
         _log_items(context, history.expire(platform, context.instance, instigators, dry_run=False), report)
 
-    @dg.op(required_resource_keys=set(naming.RESOURCES), out={})
+    @dg.op(required_resource_keys=set(naming.RESOURCES))
     def sync_platform_clean_orphans(context: dg.OpExecutionContext) -> None:
         """Removes the checkpoints, leases and files that nothing needs any more."""
         _log_items(
             context, orphans.clean(platform, getattr(context.resources, naming.HOLDER), dry_run=False), report
         )
 
-    @dg.op(required_resource_keys=set(naming.RESOURCES), out={})
+    @dg.op(required_resource_keys=set(naming.RESOURCES))
     def sync_platform_compact(context: dg.OpExecutionContext) -> None:
         """Joins the targets' small files, and checkpoints their logs."""
         failed = 0

@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager, contextmanager
 from tempfile import NamedTemporaryFile
 from typing import IO, Any, NamedTuple, TypeVar, cast
 
-from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
 from sync_platform.model.errors import SyncError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _backoff = retry(
     retry=retry_if_exception(lambda error: isinstance(error, SyncError) and error.retryable),
-    wait=wait_exponential_jitter(0.2, 5, jitter=0.2),
+    wait=wait_exponential(0.2, 5) + wait_random(0, 0.2),
     stop=stop_after_attempt(5),
     reraise=True,
 )
