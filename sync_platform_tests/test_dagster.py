@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 import dagster as dg
 import pytest
+from pyspark.sql import functions
 
 from sync_platform import build_definitions
 from sync_platform.orchestration import naming
@@ -94,7 +95,7 @@ def test_definitions_merge_into_another_project_whose_assets_get_dataframes(proj
         required_resource_keys={"spark"},
     )
     def report(orders, events):
-        assert orders.inputFiles()
+        assert orders.inputFiles() and orders.where(functions.col("id") > 38).count() == 2
         # The scan is of the checkpointed version, whatever is committed later.
         project.delta("orders").delete("id > 0")
         seen.update(orders=bag(orders.collect()), events=bag(events.collect()))

@@ -25,7 +25,15 @@ from sync_platform.model.errors import SyncError
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")]
 LOCATION = "sync_platform"
-_CODE_SERVER = ("dagster", "code-server", "start", "-m", "sync_platform.definitions", "-l", LOCATION)
+_CODE_SERVER = (
+    "dagster",
+    "code-server",
+    "start",
+    "-m",
+    "sync_platform.definitions",
+    "--location-name",
+    LOCATION,
+)
 _MARK = "SYNC_PLATFORM_UP"
 _START_SECONDS = 600
 _STOP_SECONDS = 5
@@ -124,7 +132,7 @@ def serve(call: Invocation, host: str, port: int, browse: bool = False) -> None:
     commands = {
         "code server": [*_CODE_SERVER, "-h", "127.0.0.1", "-p", str(code_port)],
         "web server": ["dagster_webserver", "-w", str(workspace), "-h", host, "-p", str(port)],
-        "daemon": ["dagster.daemon", "run", "-w", str(workspace)],
+        "daemon": ["dagster._daemon", "run", "-w", str(workspace)],
     }
     code, web, daemon = children = [
         _Child(name, ["-m", *arguments], variables, folders.home / "logs" / f"{name.replace(' ', '-')}.log")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +18,7 @@ from sync_platform.model.positions import Staged
 from sync_platform.sinks.base import Sink
 from sync_platform.state import holders
 from sync_platform.state.holders import Holder
-from sync_platform.state.leases import lease_available
+from sync_platform.state.leases import lease_available, unheld
 
 log = logging.getLogger(__name__)
 _TABLES_AT_ONCE = 50
@@ -37,14 +38,15 @@ Orphan = tuple[Item, Callable[[], object]]
 
 def clean(platform: Platform, holder: Holder, dry_run: bool) -> Iterator[Item]:
     """Yields each orphan once it has been removed, or with `dry_run`, instead of removing it."""
-    for item, remove in _Search(platform, holder).orphans():
+    for item, remove in _Search(platform, holder, dry_run).orphans():
         if not dry_run:
             remove()
         yield item
 
 
 class _Search:
-    def __init__(self, platform: Platform, holder: Holder) -> None:
+    def __init__(self, platform: Platform, holder: Holder, dry_run: bool) -> None:
+        self._dry_run = dry_run
         self._platform = platform
         self._holder = holder
         self._started = time.time()
@@ -112,7 +114,13 @@ class _Search:
                 lease_name(sink, match.target): match for match in matches[start : start + _TABLES_AT_ONCE]
             }
             # A table that is being synced is left for next time.
-            with lease_available(self._holder, named) as (taken, _):
+            state = self._platform.state
+            free = (
+                nullcontext((unheld(state, named), 0))
+                if self._dry_run
+                else lease_available(self._holder, named)
+            )
+            with free as (taken, _):
                 for match in (match for name, match in named.items() if name in taken):
                     try:
                         found = self._leftovers(job, sink, match)

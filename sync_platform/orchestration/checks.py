@@ -1,6 +1,7 @@
 """`verify` as Dagster asset checks."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import dagster as dg
 
@@ -10,7 +11,7 @@ from sync_platform.engine.platform import Platform
 from sync_platform.engine.verify import KINDS, VerifyStep, describe_differences
 from sync_platform.orchestration import naming
 from sync_platform.orchestration.grouping import Group, group_tables
-from sync_platform.orchestration.internals import CheckSpec
+from sync_platform.orchestration.internals import checks_step
 from sync_platform.orchestration.observer import Observer
 from sync_platform.orchestration.resources import logging_to, step_of
 
@@ -26,13 +27,7 @@ def table_checks(
 def _step(platform: Platform, job: Job, group: Group, observer: Observer) -> dg.AssetChecksDefinition:
     by_key = {dg.AssetKey(match.asset_key): match for match in group.matches}
 
-    @dg.multi_asset_check(
-        name=f"verify__{naming.identifier(job)}__{group.name}",
-        specs=[CheckSpec(CHECK, asset=key, description="Every row equals the source's.") for key in by_key],
-        can_subset=True,
-        required_resource_keys=set(naming.RESOURCES),
-    )
-    def verify(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+    def verify(context: dg.OpExecutionContext) -> Iterator[Any]:
         matches = [by_key[check.asset_key] for check in sorted(context.selected_asset_check_keys)]
         keys = {match.listing.id: dg.AssetKey(match.asset_key) for match in matches}
         engine = VerifyStep(step_of(platform, job, context.resources), naming.REPAIR_TAG in context.run.tags)
@@ -51,4 +46,9 @@ def _step(platform: Platform, job: Job, group: Group, observer: Observer) -> dg.
                     metadata={**counts, "samples": dg.MetadataValue.json(verdict.samples)},
                 )
 
-    return verify
+    specs = [
+        dg.AssetCheckSpec(CHECK, asset=key, description="Every row equals the source's.") for key in by_key
+    ]
+    return checks_step(
+        f"verify__{naming.identifier(job)}__{group.name}", specs, set(naming.RESOURCES), verify
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -25,11 +25,24 @@ from sync_platform.model.names import short_hash
 _MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION.value
 
 
-class CheckSpec(dg.AssetCheckSpec):
-    """Dagster names a check's output after its asset, which fails for most names that a table can have."""
-
-    def get_python_identifier(self) -> str:
-        return f"c{short_hash(self.asset_key.to_string(), 14)}"
+def checks_step(
+    name: str, specs: Sequence[dg.AssetCheckSpec], resources: set[str], compute: Callable[..., Any]
+) -> dg.AssetChecksDefinition:
+    """`multi_asset_check` names inputs and outputs after assets, which fails for many a table's name."""
+    by_name = {f"c{short_hash(spec.asset_key.to_string(), 14)}": spec for spec in specs}
+    op = dg.op(
+        name=name,
+        ins={f"{output}_table": dg.In(dg.Nothing) for output in by_name},
+        out={output: dg.Out(None, is_required=False) for output in by_name},
+        required_resource_keys=resources,
+    )(compute)
+    return dg.AssetChecksDefinition.create(
+        keys_by_input_name={f"{output}_table": spec.asset_key for output, spec in by_name.items()},
+        node_def=op,
+        check_specs_by_output_name=by_name,
+        can_subset=True,
+        resource_defs=None,
+    )
 
 
 def remember_output_keys(context: dg.AssetExecutionContext) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dagster as dg
@@ -17,6 +17,7 @@ from sync_platform.engine.steps import Step
 from sync_platform.orchestration.naming import CATALOG, HOLDER, INSTALLATION_TAG, IO_MANAGER, SPARK
 from sync_platform.secrets.references import Secrets
 from sync_platform.spark.cluster import Cluster
+from sync_platform.spark.session import activated
 from sync_platform.state.holders import Holder
 
 
@@ -26,6 +27,7 @@ class SharedSparkResource(LazyPySparkResource):
     conf: str
     home: str
     _cluster: Cluster | None = PrivateAttr(default=None)
+    _activations: ExitStack = PrivateAttr(default_factory=ExitStack)
 
     @property
     def cluster(self) -> Cluster:
@@ -37,9 +39,13 @@ class SharedSparkResource(LazyPySparkResource):
 
     @property
     def spark_session(self) -> Any:
-        return self.cluster.session()
+        session = self.cluster.session()
+        self._activations.close()
+        self._activations.enter_context(activated(session))
+        return session
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        self._activations.close()
         if self._cluster is not None:
             self._cluster.detach()
 

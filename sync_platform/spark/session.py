@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from sync_platform.model.errors import Unreachable
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from pyspark.sql.connect.session import SparkSession
 
 _GENERATIONS = 1000
+_CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
 
 
 def connect(url: str, fingerprint: str) -> SparkSession:
@@ -44,6 +47,25 @@ def connect(url: str, fingerprint: str) -> SparkSession:
         else:
             return session
     raise Unreachable("Spark closes every session", "Check the server's log.")
+
+
+@contextmanager
+def activated(session: SparkSession) -> Iterator[None]:
+    """Has `pyspark.sql.functions` serve this session, as it would one from `builder.remote`."""
+    kind = type(session)
+    before = (
+        os.environ.get(_CONNECT_MODE),
+        kind._default_session,
+        getattr(kind._active_session, "session", None),
+    )
+    os.environ[_CONNECT_MODE] = "1"
+    kind._default_session = kind._active_session.session = session
+    try:
+        yield
+    finally:
+        mode, kind._default_session, kind._active_session.session = before
+        if mode is None:
+            del os.environ[_CONNECT_MODE]
 
 
 def _unchanged(batches: Iterator[Any]) -> Iterator[Any]:

@@ -29,9 +29,11 @@ class StateDatabase:
             url = sa.URL.create("sqlite", database=address.database)
             self._engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
         elif address.scheme == "postgresql":
+            import psycopg
+
             options = {"connect_timeout": "5", "tcp_user_timeout": "10000"} | dict(address.options)
             libpq = replace(address, options=tuple(options.items())).render(with_password=True)
-            self._engine = sa.create_engine("postgresql+psycopg://", connect_args={"conninfo": libpq})
+            self._engine = sa.create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(libpq))
         else:
             raise ConfigError(f"state.url can't be {address.scheme}", "Use SQLite or PostgreSQL.")
         self._migrate()

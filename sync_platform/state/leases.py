@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 import sqlalchemy as sa
 
 from sync_platform.model.errors import SyncError
-from sync_platform.state.holders import Holder
+from sync_platform.state.database import StateDatabase
+from sync_platform.state.holders import Holder, expired
 from sync_platform.state.schema import leases
 
 
@@ -35,6 +36,14 @@ def lease_available(holder: Holder, names: Collection[str]) -> Iterator[tuple[se
                 holder.database.execute(
                     leases.delete().where(leases.c.name.in_(taken), leases.c.holder == holder.id)
                 )
+
+
+def unheld(database: StateDatabase, names: Collection[str]) -> set[str]:
+    """Those of the names that no living holder has. It takes none of them."""
+    living = leases.c.holder.not_in(expired(database))
+    return set(names) - {
+        row.name for row in database.read(sa.select(leases).where(leases.c.name.in_(names), living))
+    }
 
 
 @contextmanager

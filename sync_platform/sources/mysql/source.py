@@ -108,7 +108,11 @@ class MySqlSession(SqlSession):
         parts = []
         for column in read.columns:
             name = self.quote(column.name)
-            value = self._number(column, name) if column.type in types.FLOATS else name
+            value = name
+            if column.type in types.FLOATS:
+                # The second term has the digits that MySQL leaves out of a long double's text.
+                number = self._number(column, name)
+                value = f"CONCAT({number}, '/', {number} - CONCAT({number}))"
             # A checksum per text column avoids mixing collations, and ends each value unambiguously.
             value = f"CRC32({value})" if column.type in ("string", "binary") else value
             parts.append(f"IFNULL({value}, 'n')" if column.nullable else value)
@@ -158,17 +162,18 @@ class MySqlSession(SqlSession):
             name = f"{name} + 0"
         return f"CAST({name} AS CHAR)"
 
-    def _expression(self, column: Column, numbers_as_text: bool) -> tuple[str, pa.DataType]:
+    def _expression(self, column: Column, integers_as_text: bool) -> tuple[str, pa.DataType]:
         name = self.quote(column.name)
         if column.type == "binary":
             return f"CAST({name} AS BINARY)", pa.binary()
-        if not numbers_as_text and column.type in types.INTEGERS | types.FLOATS:
+        # MySQL cuts a long double short whenever it makes text of it, so even `verify` takes the number.
+        if column.type in types.FLOATS or (column.type in types.INTEGERS and not integers_as_text):
             return self._number(column, name), pa.float64() if column.type in types.FLOATS else pa.int64()
         plain = base_type(column.native).endswith(("char", "text"))
         return name if plain else self._text(column, name), pa.string()
 
-    def _select(self, read: Read, numbers_as_text: bool, extra: str | None) -> Generator[list[pa.Array]]:
-        selected = [self._expression(column, numbers_as_text) for column in read.columns]
+    def _select(self, read: Read, integers_as_text: bool, extra: str | None) -> Generator[list[pa.Array]]:
+        selected = [self._expression(column, integers_as_text) for column in read.columns]
         selected += [(f"CAST({extra} AS SIGNED)", pa.int64())] if extra else []
         names = ", ".join(f"{expression} AS _sync_{n}" for n, (expression, _) in enumerate(selected))
         limits = [n for n in (read.most_rows, read.split and read.split.most_rows) if isinstance(n, int)]
