@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import time
+import warnings
 from collections import Counter
 from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from sync_platform.config.project import Folders
 from sync_platform.engine.platform import Platform
 from sync_platform.model.names import path_segment
 
+warnings.filterwarnings("ignore", "The pyarrow engine of")
 # Forking from a process that has imported everything spares each background command three seconds.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(

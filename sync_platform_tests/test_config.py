@@ -75,6 +75,11 @@ def load(project, text, name="shop.yaml"):
         (HEAD.replace("lake", "s3://lake"), ":4: sink.path: No S3 credentials are set"),
         ("sink: {path: lake}\n", ":1: source: is missing"),
         ("", ":1: source: is missing"),
+        (f"```yaml\n{HEAD}```\n", "Remove the Markdown fence"),
+        (
+            HEAD.replace("url: ", "url:\u00a0").replace("x.db", "x.db\n  password: a"),
+            ":2: a no-break space follows",
+        ),
         ("- a\n", ":1: must be a mapping"),
         (HEAD + "tables: " + "[" * 5000, "nests more than 20 levels deep"),
         (HEAD + "tables:\n  a0: &a0 x\n" + BOMB, "expands to over 500,000 values"),

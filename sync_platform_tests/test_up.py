@@ -1,6 +1,5 @@
 """`up`, with its real children and a real browser."""
 
-import os
 import re
 import signal
 import subprocess
@@ -10,19 +9,12 @@ from datetime import UTC, datetime
 
 import psutil
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from sync_platform_tests.conftest import needing_programs
 from sync_platform_tests.project import SPLIT_FINELY, wait_until
-from sync_platform_tests.servers import programs
+from sync_platform_tests.servers.browser import browser_page
 from sync_platform_tests.servers.server import free_port
-
-QUIET_BROWSER = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--no-first-run",
-]
 
 
 def ask(url, query):
@@ -50,19 +42,6 @@ def up(project):
     assert process.returncode == 0 and not any(child.is_running() for child in children)
 
 
-@contextmanager
-def browser_page():
-    with needing_programs():
-        chromium = programs.find("chromium", apt=["chromium"])
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
-        page = browser.new_page(viewport={"width": 1400, "height": 800})
-        page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-        page.set_default_timeout(120_000)
-        yield page
-        browser.close()
-
-
 def test_a_table_materialized_in_the_browser_turns_its_partition_green(project):
     project.call("demo", "--no-ui")
     job = project.conf / "jobs/demo.yaml"
@@ -70,19 +49,20 @@ def test_a_table_materialized_in_the_browser_turns_its_partition_green(project):
     today = str(datetime.now(UTC).date())
     with project.instance() as instance:
         instance.wipe_assets([key for key in instance.get_asset_keys() if key.path[-1] == "orders"])
-    with up(project) as (url, _), browser_page() as page:
+    with up(project) as (url, _), needing_programs(), browser_page() as page:
         page.goto(f"{url}/assets/demo/main/orders?view=partitions&partition={today}")
-        row = page.get_by_test_id(f"asset-partition-row-{today}-index-0")
-        expect(row.get_by_test_id("asset-partition-status-dot-missing")).to_be_visible(timeout=120_000)
-        page.get_by_test_id("materialize-button").click()
-        page.get_by_test_id("latest-partition-button").click()
-        page.get_by_test_id("launch-button").click()
-        expect(row.get_by_test_id("asset-partition-status-dot-materialized")).to_be_visible(timeout=180_000)
-        expect(page.get_by_text(str(project.folder / "demo/lake/main/orders")).first).to_be_visible(
-            timeout=60_000
-        )
-        if picture := os.environ.get("SYNC_PLATFORM_SCREENSHOT"):
-            page.screenshot(path=picture)
+        green = page.locator('[style*="--color-accent-green"]')
+        expect(page.get_by_text("Materialized (0)")).to_be_visible(timeout=120_000)
+        expect(green).to_have_count(0)
+        page.get_by_text("Materialize…").click()
+        dialog = page.get_by_role("dialog")
+        dialog.get_by_text("Latest", exact=True).click()
+        dialog.get_by_text(re.compile(r"^Launch (1 )?run$")).click()
+        expect(page.get_by_text("Materialized (1)")).to_be_visible(timeout=180_000)
+        expect(green.first).to_be_visible()
+        page.reload()
+        location = page.get_by_text(str(project.folder / "demo/lake/main/orders"))
+        expect(location.first).to_be_visible(timeout=60_000)
 
 
 def test_up_resumes_an_interrupted_run_finds_new_tables_and_restarts_its_children(project, sqlite):

@@ -1,13 +1,9 @@
 """The 1,000 tables as 200 jobs that are due on the same minute, against one job, both under `up`."""
 
-import signal
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-import psutil
 import requests
 
 from benchmarks import checksums, commands
@@ -15,8 +11,8 @@ from benchmarks.bench import Bench
 from benchmarks.product import Product, installation
 from benchmarks.results import Failed, Goal, Results, Sample, compare
 from benchmarks.scenarios import small
+from benchmarks.serving import await_ui, up
 from benchmarks.workloads import Workload
-from sync_platform_tests.servers.server import HOST, free_port
 
 WORK = "1,000 small tables on a schedule"
 ONE, MANY = "as one job", "as 200 jobs"
@@ -57,10 +53,10 @@ def _once(workload: Workload, jobs: int) -> tuple[Sample, int]:
         due = (int(time.time()) + STARTUP_SECONDS) // 60 * 60 + 60
         moment = datetime.fromtimestamp(due, UTC)
         _write_jobs(product, jobs, schedule=f"{moment.minute} {moment.hour} * * *")
-        with _up(product) as (process, address):
+        with up(product) as (process, address):
             meter = product.meter()
             meter.follow(process.pid)
-            _await_ui(process, address, due)
+            await_ui(process, address, due)
             time.sleep(max(0, due - time.time()))
             with meter.measuring(workload) as sample:
                 _await_tables(product, process)
@@ -78,43 +74,6 @@ def _tables(workload: Workload, first: int, step: int) -> dict[str, None]:
 def _write_jobs(product: Product, jobs: int, **settings: object) -> None:
     for number in range(jobs):
         product.write_job(f"job{number}", tables=_tables(product.workload, number, jobs), **settings)
-
-
-@contextmanager
-def _up(product: Product) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
-    port = free_port()
-    log = product.folder / "up.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            product.command("up", "--host", HOST, "--port", str(port)),
-            env=commands.environment(product.env),
-            cwd=product.folder,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-    root = psutil.Process(process.pid)
-    try:
-        yield process, f"http://{HOST}:{port}"
-    except Failed as error:
-        raise Failed(f"{error}; `up` last said: {log.read_text(errors='replace')[-1200:]}") from None
-    finally:
-        tree = [root, *root.children(recursive=True)] if process.poll() is None else []
-        process.send_signal(signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(60)
-        for member in tree:
-            commands.kill_tree(member)
-        process.wait()
-
-
-def _await_ui(process: subprocess.Popen[bytes], address: str, due: float) -> None:
-    while process.poll() is None and time.time() < due:
-        with suppress(requests.RequestException):
-            if requests.get(f"{address}/server_info", timeout=5).ok:
-                return
-        time.sleep(0.5)
-    raise Failed("`up` was not serving by the due minute")
 
 
 def _await_tables(product: Product, process: subprocess.Popen[bytes]) -> None:

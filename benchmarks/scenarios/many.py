@@ -1,17 +1,22 @@
 """10,000 tables in one run: the time per table against that at 1,000, and loading their definitions."""
 
 import sys
+import time
 
 from benchmarks import commands
 from benchmarks.bench import Bench
 from benchmarks.meter import Meter
-from benchmarks.product import JOB, installation, measure_ours
+from benchmarks.product import JOB, Product, installation, measure_ours
 from benchmarks.results import Failed, Goal, Results, compare, ratio
 from benchmarks.scenarios import small
+from benchmarks.serving import await_ui, up
+from sync_platform_tests.servers.browser import browser_page
 
 WORK = "10,000 small tables"
 TABLES = 10_000
 LOADING = "loading definitions"
+ASSET_LIST, TABLE_PAGE = "the UI's asset list", "a table's page"
+USABLE_SECONDS = 15
 LOAD = """
 import sync_platform.definitions
 repository = sync_platform.definitions.defs.get_repository_def()
@@ -37,8 +42,27 @@ def measure(bench: Bench) -> None:
             if (assets := output.expect().json()) < len(workload.tables):
                 raise Failed(f"{assets} assets for {len(workload.tables)} tables")
             entry.samples.append(sample)
+        _open_pages(bench, product)
     bench.results.get(WORK, "ours").facts["tables"] = len(workload.tables)
     bench.results.get(small.WORK, "ours").facts["tables"] = len(fewer.tables)
+
+
+def _open_pages(bench: Bench, product: Product) -> None:
+    """Each sample is a new browser, with nothing cached, until the page shows a table."""
+    schema, table = product.workload.schema, product.workload.tables[0]
+    pages = {
+        ASSET_LIST: ("assets?view=flat", table),
+        TABLE_PAGE: (f"assets/{JOB}/{schema}/{table}", "updated_at"),
+    }
+    with up(product) as (process, address):
+        await_ui(process, address, time.time() + 300)
+        for name, (path, text) in pages.items():
+            with bench.recording(WORK, name) as entry:
+                for _ in range(bench.repeats):
+                    with browser_page() as page, Meter().measuring(product.workload) as sample:
+                        page.goto(f"{address}/{path}")
+                        page.get_by_text(text).first.wait_for(timeout=300_000)
+                    entry.samples.append(sample)
 
 
 def goals(results: Results) -> list[Goal]:
@@ -47,5 +71,8 @@ def goals(results: Results) -> list[Goal]:
     return [
         Goal("time per table, at 10,000 / at 1,000", growth, maximum=1.3),
         Goal("seconds to load definitions", results.get(WORK, LOADING).median(), below=15),
-        Goal("the UI's asset list and a table's page stay usable", None),
+        *(
+            Goal(f"seconds for {name}", results.get(WORK, name).median(), below=USABLE_SECONDS)
+            for name in (ASSET_LIST, TABLE_PAGE)
+        ),
     ]

@@ -39,7 +39,7 @@ def read_yaml(path: Path) -> Node:
         return _Builder(path, lines).document()
     except yaml.MarkedYAMLError as error:
         number = min((error.problem_mark.line if error.problem_mark else 0) + 1, len(lines))
-        raise _syntax_error(path, number, lines[number - 1], error.problem or "not YAML") from None
+        raise _syntax_error(path, number, lines, error.problem or "not YAML") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path}: holds a control character", "Save it as UTF-8 text.") from None
 
@@ -62,19 +62,23 @@ def _text(path: Path) -> str:
         raise ConfigError(f"{path}:{line}: is not UTF-8", "Save the file as UTF-8.") from None
 
 
-def _syntax_error(path: Path, number: int, line: str, problem: str) -> ConfigError:
+def _syntax_error(path: Path, number: int, lines: list[str], problem: str) -> ConfigError:
+    before, line = ["", *lines][number - 1 : number + 1]
     if "nesting" in problem:
         return ConfigError(f"{path}:{number}: {_TOO_COMPLEX}", "Simplify it.")
     # The line itself is never shown: it may hold a password.
     hints = [
         (r"^ *\t", "Indent with spaces, not tabs."),
-        (r"^\s*\u00a0", "Indent with ordinary spaces; this line has a no-break space."),
+        (r"^```", "Remove the Markdown fence around the text."),
+        (r"\u00a0", "This line has a no-break space. Type an ordinary one."),
         (r"[{\[,][^\"']*\$\{", 'Inside { } or [ ], put a reference in quotes: "${env:NAME}".'),
         (r"^\s*\*", "A pattern that starts with * needs quotes: '*.orders':"),
         (r'^\s*"[^"]*"\.|\."[^"]*"\S', "Put single quotes around a pattern that holds double quotes."),
         (r":\s+\*", "A value that starts with * needs quotes."),
         (r":\s+[@%`]", "A value that starts with @, % or ` needs quotes."),
     ]
+    if re.search(r":\u00a0", before):
+        return ConfigError(f"{path}:{number - 1}: a no-break space follows a key", "Type an ordinary one.")
     fallback = "Check the indentation, and put quotes around values that hold ': ' or brackets."
     remedy = next((hint for pattern, hint in hints if re.search(pattern, line)), fallback)
     return ConfigError(f"{path}:{number}: {problem}", remedy)
@@ -106,7 +110,7 @@ class _Builder:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise _syntax_error(self._path, line, self._lines[line - 1], "found an undefined alias")
+                raise _syntax_error(self._path, line, self._lines, "found an undefined alias")
             node = self._anchors[event.anchor]
         elif depth > MAX_DEPTH:
             node = Node(line, None)

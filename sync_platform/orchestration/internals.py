@@ -36,13 +36,14 @@ def checks_step(
         out={output: dg.Out(None, is_required=False) for output in by_name},
         required_resource_keys=resources,
     )(compute)
-    return dg.AssetChecksDefinition.create(
+    step: dg.AssetChecksDefinition = dg.AssetChecksDefinition.create(
         keys_by_input_name={f"{output}_table": spec.asset_key for output, spec in by_name.items()},
         node_def=op,
         check_specs_by_output_name=by_name,
         can_subset=True,
         resource_defs=None,
     )
+    return step
 
 
 def remember_output_keys(context: dg.AssetExecutionContext) -> None:
