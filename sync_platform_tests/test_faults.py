@@ -143,3 +143,16 @@ def test_the_sensor_fails_a_killed_run_cancels_its_spark_work_and_resumes_it(pro
         assert "was killed" in project.call("status", "shop", status=1).tables["orders"]["error"]
         definitions.resolve_job_def(request.job_name).execute_in_process(instance=instance, tags=request.tags)
     project.assert_exact("orders")
+
+
+def test_ctrl_c_ends_the_run_its_spark_work_and_its_leases(project, pg):
+    pg.orders()
+    user, url = pg.reader()
+    project.job(pg, source={"url": url})
+    run = project.paused_at("file-staged")
+    os.kill(run.pid, signal.SIGINT)
+    run.wait().expect(130)
+    wait_until(lambda: not pg.sessions(user), "the task to end", 20)
+    assert project.call("status", "shop").tables["orders"]["status"] == "stopped"
+    with project.instance() as instance:
+        assert all(run.is_finished for run in instance.get_runs())

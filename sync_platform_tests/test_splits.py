@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sync_platform import build_definitions
 from sync_platform.config.urls import parse_url
 from sync_platform.model.plugins import load_plugin
 from sync_platform.model.selections import Read
@@ -154,3 +155,27 @@ def test_a_large_table_comes_after_the_small_ones(project, pg):
     project.assert_exact("small")
     project.release("split-staged")
     run.wait().expect(0)
+
+
+def test_a_small_window_of_a_large_table_is_not_split(project, pg):
+    pg.orders(rows=ROWS)
+    project.job(
+        pg, {"orders": WINDOW}, partitions={"every": "monthly", "start": "2015-01-01"}, **SPLIT_FINELY
+    )
+    project.run()
+    project.arm("split-staged", "disk-full")
+    assert project.run("--partition", "2020-03-01").tables["orders"]["rows_read"] == 31
+    assert not project.reached("split-staged")
+    project.assert_exact("orders")
+
+
+def test_a_huge_table_has_a_step_of_its_own_after_the_others(project, pg, monkeypatch):
+    monkeypatch.setattr("sync_platform.orchestration.grouping.LARGE_BYTES", 100_000)
+    pg.orders("a_huge", ROWS)
+    pg.orders("small")
+    pg.execute("ANALYZE")
+    project.job(pg)
+    result = build_definitions(project.conf).resolve_job_def("sync_shop").execute_in_process()
+    events = result.get_asset_materialization_events()
+    steps = {event.asset_key.path[-1]: event.step_key for event in events}
+    assert list(steps) == ["small", "a_huge"] and steps["small"] != steps["a_huge"]

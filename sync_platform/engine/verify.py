@@ -158,7 +158,7 @@ class VerifyStep:
                 f"The columns changed since the last sync: {'; '.join(changes)}", "Run the job first."
             )
         survey, read, recent = spec.survey or session.survey(spec.info), shape.read, None
-        read = replace(read, most_rows=survey.most_rows)
+        read = replace(read, most_rows=survey.most_rows if survey.size <= context.split_size else None)
         if position := stamp.position.cursor:
             # Rows may arrive above the position while they are being compared.
             ahead = cursors.segments(position.floor, position.high)[1]

@@ -55,6 +55,7 @@ class Read:
     outside: bool = False
     """Take the rows that `where` leaves out, instead of those it keeps."""
     most_rows: int | None = None
+    """Set when the rows are known to be few enough to hold in memory."""
 
 
 class Digest(NamedTuple):

@@ -50,12 +50,15 @@ def run_tables(
         loaded.assets, jobs=[unresolved], resources=resources, asset_checks=loaded.checks
     )
     result = _execute(platform, definitions.resolve_job_def(unresolved.name), {}, **options)
-    failures = (event.step_failure_data.error for event in result.get_step_failure_events())
-    error = next((info for info in failures if info), None)
-    while error and error.cause:
-        error = error.cause
-    reason = error.message.strip().removeprefix("sync_platform.model.errors.SyncError: ") if error else None
-    return result.run_id, reason or (None if result.success else "The run failed. See its page in Dagster.")
+    errors = [info for event in result.get_step_failure_events() if (info := event.step_failure_data.error)]
+    if any(error.cls_name == "DagsterExecutionInterruptedError" for error in errors):
+        raise KeyboardInterrupt
+    # Tables' own failures have been reported. What is left is a failure of the step itself.
+    for error in (error for error in errors if error.cls_name != "Failure"):
+        while error.cause:
+            error = error.cause
+        return result.run_id, error.message.strip().removeprefix("sync_platform.model.errors.SyncError: ")
+    return result.run_id, None if result.success else "The run failed. See its page in Dagster."
 
 
 def run_op_job(

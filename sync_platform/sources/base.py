@@ -41,6 +41,7 @@ class Survey:
     """Set only when the rows were really counted."""
     mark: str | None = None
     """For `Session.texts`: tells the rows that change from now on."""
+    row_size: int = 200
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,11 @@ class Planner:
             return self._with_cursor_notes(self._windows(plan, old, rows_differ or edited), old)
         return self._increment(plan, old, rows_differ, edited)
 
+    def size_of(self, plan: Plan) -> int:
+        """About how many bytes the plan reads."""
+        survey = self.survey
+        return survey.size if plan.most_rows is None else min(survey.size, plan.most_rows * survey.row_size)
+
     def _usable_stamp(self) -> Stamp | None:
         """The stamp to carry on from, or None to start afresh."""
         old, settings = self.head.stamp if self.head else None, self.shape.spec.settings
@@ -138,6 +143,9 @@ class Planner:
         plan = replace(
             plan, replace=old is None, slice=chosen.slice, clear=chosen.slice, windows=chosen.stretch
         )
+        if old and not everything and self.survey.size > self.context.split_size:
+            # A small window of a large table is one query, where its splits would be thousands.
+            plan = replace(plan, most_rows=self.session.digests(self.shape.read, [chosen.slice])[0].rows)
         return _positioned(plan, Position(windows=chosen.position))
 
     def _increment(self, plan: Plan, old: Stamp | None, rows_differ: bool, edited: bool) -> Plan | None:

@@ -17,8 +17,6 @@ from sync_platform.model.positions import Copy, FinishedSplit, Plan, Position, S
 from sync_platform.model.selections import Read, Split
 from sync_platform.sinks.base import Change, Head, Target
 
-_TYPICAL_ROW_BYTES = 200
-
 
 @dataclass(frozen=True)
 class NeedsSplits:
@@ -94,12 +92,11 @@ class SyncTable(Work):
         if plan is None:
             assert head
             return TableResult(spec.id, target.location, "ok", head.stamp, head.version, started)
-        few_rows = plan.most_rows is not None and plan.most_rows * _TYPICAL_ROW_BYTES < context.split_size
-        if self.may_split and not few_rows and planner.survey.size > context.split_size:
+        large = planner.size_of(plan) > context.split_size
+        if self.may_split and large:
             return self._split(shape, plan, planner.survey.size)
-        read = replace(
-            shape.read, slice=plan.slice, most_rows=plan.most_rows if few_rows else planner.survey.most_rows
-        )
+        most_rows = planner.survey.most_rows if plan.most_rows is None else plan.most_rows
+        read = replace(shape.read, slice=plan.slice, most_rows=None if large else most_rows)
         transfer = Transfer(lane, spec, target, plan.stamp.fields)
         change = Change(transfer.stage(read))
         try:
@@ -204,7 +201,7 @@ class Publish(Work):
             transfer.lane.session, shape.read, stamp.position.cursor, shape.spec.settings.lookback
         )
         if since is not None:
-            read = replace(shape.read, slice=since.slice, most_rows=since.most_rows)
+            read = replace(shape.read, slice=since.slice)
             later = transfer.stage(read)
             change = replace(change, later=later, evicted=change.evicted + _evictions(transfer, shape, read))
             stamp = replace(stamp, position=Position(cursor=since.position))

@@ -126,9 +126,10 @@ class MySqlSession(SqlSession):
             f"SELECT count(*), sum(w) "
             f"FROM (SELECT {width} AS w FROM {self.table(table)} LIMIT {_COUNTED_ROWS}) t"
         )
+        row_size = int(size or 0) // max(rows, 1)
         if rows < _COUNTED_ROWS:
-            return Survey(int(size or 0), most_rows=rows)
-        return Survey(int(size) * max(rows, self.count(table)) // rows)
+            return Survey(int(size or 0), most_rows=rows, row_size=row_size)
+        return Survey(row_size * max(rows, self.count(table)), row_size=row_size)
 
     @staticmethod
     def _is_wide(column: Column) -> bool:

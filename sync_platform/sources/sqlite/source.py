@@ -190,7 +190,8 @@ class SqliteSession(SqlSession):
         with self._cursor(f"SELECT * FROM {self.table(table)} LIMIT {_SAMPLE_ROWS}") as cursor:
             widths = [len(marshal.dumps(row)) for row in cursor]
         rows = self.count(table) if len(widths) == _SAMPLE_ROWS else len(widths)
-        return Survey(sum(widths) * rows // max(len(widths), 1), most_rows=rows)
+        row_size = sum(widths) // max(len(widths), 1)
+        return Survey(row_size * rows, most_rows=rows, row_size=row_size)
 
     def splits(self, table: TableInfo, size: int, split_size: int, by_key: bool) -> list[Split]:
         if table.key:
