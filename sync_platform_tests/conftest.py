@@ -9,6 +9,9 @@ import pytest
 from sync_platform_tests.databases import MySqlDatabase, PostgresDatabase, SqliteDatabase
 from sync_platform_tests.project import Project
 from sync_platform_tests.servers.hdfs import Hdfs
+from sync_platform_tests.servers.h2 import H2
+from sync_platform_tests.servers.hive import Metastore
+from sync_platform_tests.thorough import thorough
 from sync_platform_tests.servers.minio import Minio
 from sync_platform_tests.servers.mysql import MariaDB, MySQL
 from sync_platform_tests.servers.postgres import Postgres
@@ -18,6 +21,16 @@ from sync_platform_tests.servers.vault import Vault
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 for name in ("DAGSTER_HOME", "SYNC_PLATFORM_CONF", "SYNC_PLATFORM_HOME", "VAULT_ADDR", "VAULT_TOKEN"):
     os.environ.pop(name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also repeat cases on more servers and seeds")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("thorough")])
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
 
 
 @contextmanager
@@ -43,6 +56,8 @@ mysql_server = server_fixture(MySQL)
 vault = server_fixture(Vault)
 minio = server_fixture(Minio)
 hdfs = server_fixture(Hdfs)
+h2 = server_fixture(H2)
+metastore = server_fixture(Metastore)
 
 
 @pytest.fixture
@@ -75,7 +90,18 @@ def db(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["pg", "mariadb", "mysql", "sqlite"])
+@pytest.fixture(params=["pg", "mariadb"])
+def logged_db(request):
+    """One database for each kind of log."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["pg", "mariadb", "mysql"])
+def every_logged_db(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["pg", "mariadb", thorough("mysql"), "sqlite"])
 def every_db(request):
     return request.getfixturevalue(request.param)
 

@@ -2,9 +2,31 @@
 
 import sqlite3
 import uuid
+from contextlib import suppress
+import psycopg
+import pymysql
 from datetime import datetime, timedelta
+from pathlib import Path
+
+from sync_platform.catalog.sources import source_type
+from sync_platform.config.urls import parse_url
+from sync_platform.sources.base import SourceSetup
 
 START = datetime(2026, 1, 1)
+DRIVERS = {"postgresql": "org.postgresql:postgresql:42.7.4", "mariadb": "org.mariadb.jdbc:mariadb-java-client:3.5.3"}
+
+
+def source_of(url, base):
+    address = parse_url(url, base)
+    return source_type(address)(address, SourceSetup())
+
+
+def through_jdbc(db, url=None):
+    """A job's `source` that reaches the database by its JDBC driver."""
+    address = parse_url(url or db.url, Path())
+    scheme = address.scheme.replace("mysql", "mariadb")
+    url = f"jdbc:{scheme}://{address.host}:{address.port}/{address.database}?user={address.user}"
+    return {"url": url, "password": address.password, "jars": [DRIVERS[scheme]]}
 
 
 class Database:
@@ -58,6 +80,20 @@ class PostgresDatabase(Database):
         server.create_database(self.name)
         self.url, self.connection = server.url(self.name), server.connect(self.name)
 
+    def __exit__(self, *_):
+        with suppress(psycopg.Error):
+            self.execute(
+                "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots "
+                "WHERE database = current_database()"
+            )
+        super().__exit__()
+
+    def cut_connections(self):
+        self.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE application_name = 'sync_platform' AND datname = current_database()"
+        )
+
     def connect(self):
         return self.server.connect(self.name)
 
@@ -85,6 +121,12 @@ class MySqlDatabase(Database):
 
     def connect(self):
         return self.server.connect(self.name)
+
+    def cut_connections(self):
+        others = "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID()"
+        for (number,) in self.query(others):
+            with suppress(pymysql.Error):
+                self.execute(f"KILL {number}")
 
     def reader(self, limit=0):
         user = f"u{uuid.uuid4().hex[:12]}"

@@ -22,6 +22,7 @@ from sync_platform.cli.main import execute
 from sync_platform.config.project import Folders
 from sync_platform.engine.platform import Platform
 from sync_platform.model.names import path_segment
+from sync_platform_tests.servers.programs import cache_folder
 
 warnings.filterwarnings("ignore", "The pyarrow engine of")
 # Forking from a process that has imported everything spares each background command three seconds.
@@ -87,6 +88,9 @@ class Background:
         self.process.start()
         self.pid = self.process.pid
 
+    def output(self):
+        return file.read_text() if (file := Path(f"{self._files}.out")).exists() else ""
+
     def kill(self):
         self.process.kill()
         self.process.join()
@@ -108,6 +112,8 @@ class Project:
         self._started = []
         for made in (self.conf / "jobs", self.home, self.failpoints):
             made.mkdir(parents=True)
+        (cache_folder() / "jars").mkdir(parents=True, exist_ok=True)
+        (self.home / "jars").symlink_to(cache_folder() / "jars")
         if shared_home:
             (self.home / "spark").symlink_to(shared_home / "spark")
             shutil.copytree(shared_home / "dagster", self.home / "dagster")
@@ -121,7 +127,9 @@ class Project:
         self.db = db
         job = {"source": {"url": db.url, **dict(source)}, "sink": {"path": str(self.lake)}, **settings}
         job |= {} if tables is None else {"tables": tables}
-        (self.conf / "jobs" / f"{name}.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+        # A follower may be reading it.
+        (self.folder / "draft").write_text(yaml.safe_dump(job, sort_keys=False))
+        (self.folder / "draft").replace(self.conf / "jobs" / f"{name}.yaml")
 
     def engine(self, **settings):
         (self.conf / "engine.yaml").write_text(yaml.safe_dump(settings))
@@ -141,9 +149,9 @@ class Project:
     def verify(self, *arguments, status=0):
         return self.call("verify", "shop", *arguments, status=status)
 
-    def start(self, *arguments):
+    def start(self, *arguments, as_json=True):
         files = self.folder / f"background{len(self._started)}"
-        self._started.append(Background(self.arguments([*arguments, "--json"]), files))
+        self._started.append(Background(self.arguments([*arguments, *["--json"] * as_json]), files))
         return self._started[-1]
 
     def arm(self, point, action):
@@ -195,6 +203,7 @@ class Project:
         return sorted((self.home / "checkpoints/checkpoint/shop" / f"{self.db.schema}.{table}").iterdir())
 
 
+CDC = {"mode": "cdc"}
 INCREMENTAL = {"mode": "incremental", "cursor": "at"}
 WINDOW = {"mode": "window", "cursor": "at"}
 SINCE_2025 = {"every": "monthly", "start": "2025-01-01"}

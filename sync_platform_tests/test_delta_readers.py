@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from sync_platform.spark.java import find_java
+from sync_platform.runtime.java import find_java
 from sync_platform_tests.conftest import needing_programs
 from sync_platform_tests.project import INCREMENTAL
 from sync_platform_tests.servers import maven, programs

@@ -12,7 +12,7 @@ from sync_platform.state import holders
 from sync_platform_tests.databases import START
 from sync_platform_tests.project import INCREMENTAL, SPLIT_FINELY, bag, wait_until
 
-SYNC_POINTS = [point for point in failpoints.POINTS if not point.startswith("table-")]
+SYNC_POINTS = [point for point in failpoints.POINTS if not point.startswith(("table-", "changes-"))]
 COMMIT_POINTS = ["file-staged", "files-placed", "stamp-written", "log-written"]
 
 

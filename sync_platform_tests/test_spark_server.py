@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from sync_platform.spark.java import find_java
+from sync_platform.runtime.java import find_java
 from sync_platform_tests.project import wait_until
 
 

@@ -10,7 +10,7 @@ from sync_platform.config.urls import parse_url
 from sync_platform.model.plugins import load_plugin
 from sync_platform.model.selections import Read
 from sync_platform.sources.base import BATCH_BYTES
-from sync_platform_tests.databases import START
+from sync_platform_tests.databases import START, source_of
 from sync_platform_tests.project import INCREMENTAL, SPLIT_FINELY, WINDOW, bag
 
 ROWS = 4000
@@ -24,8 +24,7 @@ KEYS = {
 
 
 def connect(db):
-    address = parse_url(db.url, Path())
-    return load_plugin("source", address.scheme)(address).connect()
+    return source_of(db.url, Path()).connect()
 
 
 def split_sizes(db, by_key):

@@ -9,10 +9,11 @@ from datetime import UTC, datetime
 
 import psutil
 import requests
+import yaml
 from playwright.sync_api import expect
 
 from sync_platform_tests.conftest import needing_programs
-from sync_platform_tests.project import SPLIT_FINELY, wait_until
+from sync_platform_tests.project import CDC, SPLIT_FINELY, Project, wait_until
 from sync_platform_tests.servers.browser import browser_page
 from sync_platform_tests.servers.server import free_port
 
@@ -29,9 +30,9 @@ def assets(url):
 
 @contextmanager
 def up(project):
-    url = f"http://127.0.0.1:{(port := free_port())}"
+    url, project.api = f"http://127.0.0.1:{(port := free_port())}", f"http://127.0.0.1:{(api := free_port())}"
     with subprocess.Popen(
-        [sys.executable, "-m", "sync_platform", *project.arguments(["up", "--port", port])]
+        [sys.executable, "-m", "sync_platform", *project.arguments(["up", "--port", port, "--api-port", api])]
     ) as process:
         try:
             wait_until(lambda: assets(url) or process.poll() is not None, "the UI", 240)
@@ -88,3 +89,62 @@ def test_up_resumes_an_interrupted_run_finds_new_tables_and_restarts_its_childre
         web.kill()
         wait_until(lambda: assets(url), "the web server to come back")
     project.assert_exact("orders")
+
+
+def answers(url):
+    with suppress(requests.RequestException):
+        return requests.get(url, timeout=60).ok
+
+
+def test_hosts_share_postgres_and_jobs_are_watched_stopped_and_submitted_by_rest(project, pg, tmp_path, monkeypatch):
+    """The layout for production: one host runs `up`, and another runs commands, with a home of its own."""
+    for name in ("state", "dagster"):
+        pg.server.create_database(f"{name}_{pg.name}")
+    (dagster_home := tmp_path / "dagster").mkdir()
+    settings = {"telemetry": {"enabled": False}, "storage": {"postgres": {"postgres_url": pg.server.url(f"dagster_{pg.name}")}}}
+    settings["run_coordinator"] = {"module": "sync_platform.orchestration.run_queue", "class": "RunQueue"}
+    settings["run_coordinator"]["config"] = {"max_concurrent_runs": 1, "dequeue_interval_seconds": 1}
+    (dagster_home / "dagster.yaml").write_text(yaml.safe_dump(settings))
+    monkeypatch.setenv("DAGSTER_HOME", str(dagster_home))
+    storage = {"plugin-config": {"namespace": str(tmp_path / "shared")}}
+    project.engine(state={"url": pg.server.url(f"state_{pg.name}")}, checkpoint={"storage": storage, "interval": 500})
+    pg.orders()
+    pg.orders("batch")
+    project.job(pg, ["batch"], "nightly")
+    project.job(pg, {"orders": CDC}, schedule="continuous")
+    other = Project(tmp_path / "other", project.home)
+    other.conf = project.conf
+
+    def get(path):
+        return requests.get(project.api + path, timeout=60).json()
+
+    def reaches(number, status):
+        wait_until(lambda: get(f"/job-info/{number}").get("jobStatus") == status, status, 180)
+        return get(f"/job-info/{number}")
+
+    with up(project):
+        wait_until(lambda: answers(project.api), "the API")
+        (following,) = wait_until(lambda: get("/running-jobs"), "the sensor to start the job", 180)
+        assert following["envOptions"] == {"job.name": "shop", "job.mode": "STREAMING"}
+        assert requests.post(f"{project.api}/submit-job?jobName=shop").status_code == 409
+        # The queue has one place, which the continuous job doesn't take.
+        nightly = requests.post(f"{project.api}/submit-job?jobName=nightly").json()
+        assert reaches(nightly["jobId"], "FINISHED")["metrics"]["SinkWriteCount"] == "20"
+        pg.execute("DELETE FROM orders WHERE id = 1; DELETE FROM batch WHERE id = 1")
+        other.call("run", "nightly")
+        other.run()
+        project.assert_exact("orders", "batch")
+        assert get("/finished-jobs/FINISHED?page=2&rows=2")["total"] == 3
+
+        stop = {"jobId": following["jobId"], "isStopWithSavePoint": True}
+        saved = requests.post(f"{project.api}/stop-job", json=stop).json()["savepoint"]
+        assert reaches(following["jobId"], "SAVEPOINT_DONE")["errorMsg"] is None
+        assert [point["name"] for point in other.call("savepoint", "list", "shop").json["savepoints"]] == [saved]
+        pg.execute("DELETE FROM orders WHERE id = 2")
+        resumed = requests.post(f"{project.api}/submit-job?jobName=shop&isStartWithSavePoint=true").json()
+        wait_until(lambda: len(project.records("orders")) == 18, "the resumed job", 180)
+        assert reaches(resumed["jobId"], "RUNNING")["isStartWithSavePoint"]
+        requests.post(f"{project.api}/stop-job", json={"jobId": resumed["jobId"], "force": True})
+        reaches(resumed["jobId"], "CANCELED")
+        overview = get("/overview")
+        assert [overview[f"{kind}Jobs"] for kind in ("running", "finished", "cancelled")] == ["0", "4", "1"]

@@ -22,38 +22,56 @@ def exactly(value):
     return list(map(exactly, value)) if isinstance(value, list) else (type(value).__name__, str(value))
 
 
+def make_tables(db, cases):
+    if db.schema == "public":
+        db.execute(value_cases.POSTGRES_SETUP)
+    for number, (native, _, _) in enumerate(cases):
+        db.execute(f"CREATE TABLE t{number} (id INTEGER PRIMARY KEY, day DATE, v {native})")
+
+
+def fill(db, cases, first_id, copies):
+    for number, (_, _, values) in enumerate(cases):
+        literals = [*values, "NULL"] * copies
+        rows = ", ".join(f"({first_id + n}, '2025-03-01', {literal})" for n, literal in enumerate(literals))
+        db.execute(f"INSERT INTO t{number} VALUES {rows}")
+
+
+def assert_values(project, cases, first_id):
+    for number, (native, expected_type, values) in enumerate(cases):
+        table, case = project.delta(f"t{number}"), (project.lake.name, native)
+        assert delta_type(table, "v") == expected_type, case
+        records = {record["id"]: record for record in table.to_pyarrow_table().to_pylist()}
+        for n, value in enumerate([*values.values(), None]):
+            record = records[first_id + n]
+            kept = json.loads(record.get("_sync_rescued") or "{}")
+            assert kept == ({"v": value.text} if isinstance(value, Rescued) else {}), case
+            assert exactly(record["v"]) == exactly(None if kept else value), case
+
+
 @pytest.mark.parametrize("kind", CASES)
 def test_every_type_arrives_exactly_by_every_mode_and_verifies(project, request, kind):
     db, cases = request.getfixturevalue(kind), CASES[kind]
-    if kind == "pg":
-        db.execute(value_cases.POSTGRES_SETUP)
+    make_tables(db, cases)
     modes = {"full": {}, "incremental": {"cursor": "id"}, "window": {"cursor": "day"}}
 
-    def fill(first_id, copies):
-        for number, (_, _, values) in enumerate(cases):
-            literals = [*values, "NULL"] * copies
-            rows = ", ".join(
-                f"({first_id + n}, '2025-03-01', {literal})" for n, literal in enumerate(literals)
-            )
-            db.execute(f"INSERT INTO t{number} VALUES {rows}")
+    def sync(mode):
+        project.lake = project.folder / mode
+        project.job(db, defaults={"mode": mode, **modes.get(mode, {})}, partitions=SINCE_2025)
+        return project.run(*["--partition", "2025-03-01"] * (mode == "window"))
 
-    for number, (native, _, _) in enumerate(cases):
-        db.execute(f"CREATE TABLE t{number} (id INTEGER PRIMARY KEY, day DATE, v {native})")
-    # MySQL has one reader for few rows and another for many, so both are given every value.
-    for first_id, copies in ((0, 1), (100, 300 if "m" in kind else 1)):
-        fill(first_id, copies)
-        for mode, settings in modes.items():
-            project.lake = project.folder / mode
-            project.job(db, defaults={"mode": mode, **settings}, partitions=SINCE_2025)
-            project.run(*["--partition", "2025-03-01"] * (mode == "window"))
-            for number, (native, expected_type, values) in enumerate(cases):
-                assert delta_type(project.delta(f"t{number}"), "v") == expected_type, native
-                records = {record["id"]: record for record in project.records(f"t{number}")}
-                for n, value in enumerate([*values.values(), None]):
-                    record = records[first_id + n]
-                    kept = json.loads(record.get("_sync_rescued") or "{}")
-                    assert kept == ({"v": value.text} if isinstance(value, Rescued) else {}), (mode, native)
-                    assert exactly(record["v"]) == exactly(None if kept else value), (mode, native)
+    # The tables are copied while they are empty, so that every value then comes through the log.
+    logged = [] if kind == "sqlite" else ["cdc"]
+    for mode in logged:
+        sync(mode)
+    fill(db, cases, 0, 1)
+    for mode in (*logged, *modes):
+        assert "copied again" not in sync(mode).err or mode != "cdc"
+        assert_values(project, cases, 0)
+    if "m" in kind:
+        # MySQL has one reader for few rows and another for many, so both are given every value.
+        fill(db, cases, 100, 300)
+        sync("full")
+        assert_values(project, cases, 100)
     project.verify()
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from sync_platform.config.project import Job
 from sync_platform.model.errors import ConfigError, ConnectionsExhausted, SyncError, explain
 from sync_platform.model.names import short_hash
-from sync_platform.model.plugins import load_plugin
 from sync_platform.model.tables import Listing, TableId, TableInfo
 from sync_platform.secrets.references import Secrets
 from sync_platform.state.budget import Claim
@@ -25,20 +24,6 @@ Tables = dict[TableId, CachedTable]
 FULL_SERVER_SECONDS = 120.0
 """How long a run waits for a source that has no connection to spare."""
 _FAILURE_SECONDS = 10.0
-
-
-def open_source(job: Job, secrets: Secrets) -> Source:
-    """Resolves the job's secrets, and connects to nothing."""
-    key = "password"
-    try:
-        password = job.settings.source.password
-        password = password and secrets.secret(password).replace("${", "$${")
-        key = "url"
-        address = secrets.address(job.settings.source.url, password)
-        source: Source = load_plugin("source", address.scheme)(address)
-    except ConfigError as error:
-        raise job.error(("source", key), error.cause, error.remedy) from None
-    return source
 
 
 def connect(source: Source) -> Session:
@@ -57,10 +42,26 @@ def listings(tables: Tables) -> list[Listing]:
     return [Listing(info.id, info.kind, info.signature, size) for info, size in tables.values()]
 
 
+def info_of(tables: Tables, listing: Listing) -> TableInfo:
+    """A query is described only when it runs, so here it has no columns."""
+    return (
+        TableInfo(listing.id, "query", listing.signature, ())
+        if listing.kind == "query"
+        else tables[listing.id].info
+    )
+
+
 class CatalogClient:
     """Jobs that read one database as one user share a cache. Hits and misses count tables."""
 
-    def __init__(self, database: StateDatabase, secrets: Secrets, new_holder: Callable[[], Holder]) -> None:
+    def __init__(
+        self,
+        database: StateDatabase,
+        secrets: Secrets,
+        new_holder: Callable[[], Holder],
+        source: Callable[[Job], Source],
+    ) -> None:
+        self.source = source
         self.cache = CatalogCache(database)
         self._database = database
         self._secrets = secrets
@@ -70,7 +71,10 @@ class CatalogClient:
 
     def key(self, job: Job) -> str:
         try:
-            return short_hash(self._secrets.public_address(job.settings.source.url), 32)
+            source = job.settings.source
+            address = self._secrets.public_address(source.url, jdbc=bool(source.jars))
+            rest = (source.type, source.user, source.credentials.vault_role, sorted(source.options.items()))
+            return short_hash(repr((address, rest, source.storage_options.get("endpoint"))), 32)
         except ConfigError as error:
             raise job.error(("source", "url"), error.cause, error.remedy) from None
 
@@ -101,12 +105,13 @@ class CatalogClient:
                     if stale():
                         self._refresh(job, holder)
             except Exception as error:
+                self._secrets.forget()
                 self._failures[key] = (time.monotonic(), failure := explain(error, self._secrets.known))
                 raise failure from None
         return self.cached(job) or {}
 
     def _refresh(self, job: Job, holder: Holder) -> None:
-        source = open_source(job, self._secrets)
+        source = self.source(job)
         with Claim(holder, source.server, job.settings.source.max_connections) as claim:
             claim.resize(1, 1)
             with connect(source) as session:
@@ -133,6 +138,7 @@ class CatalogClient:
             t.id: known[t.id] for t in found if t.id in known and known[t.id].info.signature == t.signature
         }
         missed = [listing for listing in found if listing.id not in same]
+        session.remember([known[listing.id].info for listing in missed if listing.id in known])
         sizes = {listing.id: listing.size for listing in found}
         changed = {
             info.id: CachedTable(info, sizes[info.id]) for info in (session.reflect(missed) if missed else ())
@@ -143,5 +149,6 @@ class CatalogClient:
         }
         if changed or began is not None:
             self.cache.update(key, changed, [table for table in before if table not in sizes], began)
+        known |= changed
         self._database.count(catalog_hits=len(same), catalog_misses=len(missed))
         return {table: cached.info for table, cached in (same | changed).items()}

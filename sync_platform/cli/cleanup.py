@@ -6,6 +6,7 @@ import typer
 
 from sync_platform.cli import display
 from sync_platform.cli.invocation import DryRun, invocation
+from sync_platform.maintenance.items import Item
 
 
 def cleanup(context: typer.Context, dry_run: DryRun = False) -> None:
@@ -18,7 +19,7 @@ def cleanup(context: typer.Context, dry_run: DryRun = False) -> None:
     from sync_platform.orchestration.home import open_instance
     from sync_platform.orchestration.launching import run_op_job
 
-    items: list[orphans.Item] = []
+    items: list[Item] = []
     if dry_run:
         with open_instance(platform) as instance, platform.holder() as holder:
             items += history.expire(platform, instance, set(), dry_run=True)

@@ -11,7 +11,19 @@ from rich.cells import cell_len
 
 from sync_platform.model.tables import TableId
 
-_COLOURS = {"ok": 32, "failed": 31, "differs": 31, "running": 36, "stopped": 33}
+_COLOURS = {
+    "ok": 32,
+    "failed": 31,
+    "differs": 31,
+    "running": 36,
+    "following": 36,
+    "stopped": 33,
+    "warning": 33,
+}
+
+
+def coloured(text: str) -> str:
+    return f"\x1b[{_COLOURS[text]}m{text}\x1b[0m" if text in _COLOURS and sys.stdout.isatty() else text
 
 
 def printable(text: object) -> str:
@@ -65,10 +77,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         line = []
         for text, width, right in zip(row, widths, numeric, strict=True):
             padding = " " * (width - cell_len(text))
-            shown = (
-                f"\x1b[{_COLOURS[text]}m{text}\x1b[0m" if text in _COLOURS and sys.stdout.isatty() else text
-            )
-            line.append(padding + shown if right else shown + padding)
+            line.append(padding + coloured(text) if right else coloured(text) + padding)
         print("  ".join(line).rstrip())
 
 

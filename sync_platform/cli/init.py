@@ -10,7 +10,7 @@ import sys
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,10 +18,11 @@ from sync_platform.cli import display
 from sync_platform.cli.invocation import invocation
 from sync_platform.config.project import job_files
 from sync_platform.config.scalars import check_name
-from sync_platform.config.urls import Address
 from sync_platform.model.errors import ConfigError, explain
-from sync_platform.model.plugins import load_plugin
 from sync_platform.secrets.references import Secrets
+
+if TYPE_CHECKING:
+    from sync_platform.sources.base import Source
 
 _SECRETS = ".secrets"
 _TEMPLATE = """\
@@ -51,9 +52,10 @@ def _ask(question: str, hidden: bool) -> str:
         return ""
 
 
-def _count_tables(address: Address) -> int:
+def _count_tables(source: Source) -> int:
+    address = source.address
     try:
-        with load_plugin("source", address.scheme)(address).connect() as session:
+        with source.connect() as session:
             return sum(listing.kind == "table" for listing in session.list_tables())
     except Exception as error:
         raise explain(error, [address.password or ""]) from None
@@ -82,10 +84,20 @@ def init(
     call = invocation(context)
     folders = call.folders
     address = Secrets(Path.cwd()).address(url or _ask("Database URL: ", hidden=False))
-    load_plugin("source", address.scheme)
+    from sync_platform.catalog.sources import source_type
+    from sync_platform.sources.base import SourceSetup
+
+    if address.scheme == "jdbc":
+        raise ConfigError(
+            "A JDBC source needs its driver's jars", "Write its job file by hand, with source.jars."
+        )
+    kind = source_type(address)
+    kind(address, SourceSetup())
     name = (
         name
-        or re.sub(r"[^A-Za-z0-9_-]+", "_", Path(address.database).stem or address.host).strip("_-")
+        or re.sub(
+            r"[^A-Za-z0-9_-]+", "_", Path(address.database or address.verbatim).stem or address.host
+        ).strip("_-")
         or "job"
     )
     try:
@@ -94,9 +106,9 @@ def init(
         raise ConfigError(f"--name: {error}") from None
     if name in job_files(folders):
         raise ConfigError(f"{job_files(folders)[name]} exists", "Choose another job name with --name.")
-    if address.scheme != "sqlite" and address.password is None:
+    if address.scheme != "sqlite" and kind.speaks_sql and address.password is None:
         address = replace(address, password=_ask("Password (empty for none): ", hidden=True) or None)
-    tables = _count_tables(address) if connect else None
+    tables = _count_tables(kind(address, SourceSetup())) if connect else None
 
     if address.scheme == "sqlite" and Path(address.database).is_relative_to(folders.base):
         address = replace(address, database=str(Path(address.database).relative_to(folders.base)))
@@ -105,7 +117,10 @@ def init(
     password = (
         f"  password: {_store_password(folders.base, name, address.password)}\n" if address.password else ""
     )
-    quoted = json.dumps(address.render(), ensure_ascii=False)
+    written = "file://" * (address.scheme == "file") + address.render()
+    quoted = json.dumps(
+        written.replace("://", f"+{address.driver}://", 1) if address.driver else written, ensure_ascii=False
+    )
     path.write_text(
         _TEMPLATE.format(url=quoted, password=password, name=name, today=datetime.now(UTC).date()), "utf-8"
     )

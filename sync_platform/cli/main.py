@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from sync_platform.cli import cleanup, demo, init, reports, run, savepoints, serve, spark
+from sync_platform.cli import check, cleanup, demo, init, reports, run, savepoints, serve, spark, status
 from sync_platform.cli.invocation import Invocation
 from sync_platform.config.project import Folders
 from sync_platform.model.errors import ConfigError, SyncError, explain
@@ -25,9 +25,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, init.init, reports.discover, run.run, reports.status, run.verify):
+for command in (demo.demo, init.init, check.check, reports.discover, run.run, status.status, run.verify):
     app.command()(command)
-for control in (savepoints.stop, run.resume, cleanup.cleanup, serve.up):
+for control in (savepoints.stop, run.resume, cleanup.cleanup, serve.up, check.schema):
     app.command()(control)
 app.add_typer(savepoints.app, name="savepoint")
 app.add_typer(spark.app, name="spark")
@@ -107,6 +107,6 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.getLogger("sync_platform").propagate = False
-    status = execute(sys.argv[1:])
+    code = execute(sys.argv[1:])
     gc.freeze()
-    sys.exit(status)
+    sys.exit(code)

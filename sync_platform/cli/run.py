@@ -15,11 +15,11 @@ from sync_platform.cli.invocation import DryRun, Invocation, JobName, invocation
 from sync_platform.cli.selection import Selection, select
 from sync_platform.config.matching import Match
 from sync_platform.config.project import Job
-from sync_platform.model.errors import SyncError, explain
+from sync_platform.model.errors import ConfigError, SyncError, explain
 
 if TYPE_CHECKING:
     from sync_platform.engine.tasks.context import TableResult
-    from sync_platform.engine.verify import Verdict
+    from sync_platform.engine.verdicts import Verdict
 
 Tables = Annotated[
     list[str] | None, typer.Option("--table", metavar="PATTERN", help="Only these tables. Repeatable.")
@@ -38,9 +38,17 @@ def run(
     failed: Annotated[bool, typer.Option("--failed", help="Only the tables that last failed.")] = False,
     resync: Annotated[bool, typer.Option("--resync", help="Forget the position, and copy afresh.")] = False,
     dry_run: DryRun = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep the tables current, until stopped.")] = False,
 ) -> None:
     """Sync a job's tables."""
-    sync_job(invocation(context), job, table or (), partition, failed, resync, dry_run)
+    if not follow:
+        sync_job(invocation(context), job, table or (), partition, failed, resync, dry_run)
+    elif partition or failed or resync or dry_run:
+        raise ConfigError("--follow goes with no flag but --table", "Run with the others first, then follow.")
+    else:
+        from sync_platform.cli.follow import follow as keep_following
+
+        keep_following(invocation(context), job, table or ())
 
 
 def resume(context: typer.Context, job: JobName) -> None:
@@ -157,7 +165,7 @@ def _launch(
 
 
 def _entry(result: TableResult | Verdict) -> Document:
-    from sync_platform.engine.verify import Verdict, describe_differences
+    from sync_platform.engine.verdicts import Verdict, describe_differences
 
     more: Document = {"location": result.location, "error": result.error and str(result.error)}
     more |= {"rows_read": result.rows_read, "warnings": list(result.notes)}

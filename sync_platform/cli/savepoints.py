@@ -47,16 +47,27 @@ def _step(call: Invocation, job: Job) -> Iterator[Step]:
 
 
 def _described(step: Step, name: str) -> dict[str, Any]:
+    from sync_platform.engine.retention import replay_size
+
     try:
         savepoint = step.checkpoints.savepoint(step.job, name)
     except SyncError as error:
-        return {"name": name, "created": None, "tables": None, "rows": None, "bytes": 0, "error": str(error)}
+        return {
+            "name": name,
+            "created": None,
+            "tables": None,
+            "rows": None,
+            "bytes": 0,
+            "change_bytes": 0,
+            "error": str(error),
+        }
     return {
         "name": name,
         "created": datetime.fromtimestamp(savepoint.created_at, UTC).isoformat(timespec="seconds"),
         "tables": len(savepoint.tables),
         "rows": sum(table.stamp.rows for table in savepoint.tables),
         "bytes": sum(file.size for table in savepoint.tables for file in table.files),
+        "change_bytes": replay_size(step.platform.change_files(step.job), savepoint),
         "error": None,
     }
 
@@ -78,11 +89,13 @@ def stop(
     ] = None,
 ) -> None:
     """Stop a job at its next checkpoint, and keep schedules and sensors off it until `resume`."""
+    from sync_platform.engine.overview import is_running
+
     call = invocation(context)
     platform, found = call.platform, call.platform.job(job)
     platform.status.stop(found.owner)
     with platform.holder() as holder:
-        while found.owner in platform.status.owners("running"):
+        while is_running(platform, found):
             holder.wait(0.2)
     saved = _create(call, found, savepoint) if savepoint else None
     text = f"{job} is stopped{f', and saved as {savepoint}' if saved else ''}."
@@ -96,6 +109,10 @@ def create(context: typer.Context, job: JobName, name: Name) -> None:
     call = invocation(context)
     saved = _create(call, call.platform.job(job), name)
     text = f"Saved {display.plural(saved['tables'] or 0, 'table')} of {job} as {name}."
+    if not call.platform.sink(call.platform.job(job)).keeps_rows:
+        display.warn(
+            "This kind of sink can't keep rows, so the savepoint has positions only, and can't be restored."
+        )
     call.finish({"job": job, "savepoint": saved}, lambda: print(text))
 
 
@@ -150,10 +167,16 @@ def list_all(context: typer.Context, job: JobName) -> None:
 
     def show() -> None:
         rows = (
-            [s["name"], s["created"] or s["error"], s["tables"], s["rows"], display.size(s["bytes"])]
+            [
+                s["name"],
+                s["created"] or s["error"],
+                s["tables"],
+                s["rows"],
+                *map(display.size, (s["bytes"], s["change_bytes"])),
+            ]
             for s in found
         )
-        display.print_table(["Name", "Created", "Tables", "Rows", "Size"], rows)
+        display.print_table(["Name", "Created", "Tables", "Rows", "Size", "Change files"], rows)
         print(f"{job}: {display.plural(len(found), 'savepoint')}")
 
     call.finish({"job": job, "savepoints": found}, show)

@@ -33,11 +33,9 @@ class Selection:
 
 
 def select(platform: Platform, job: Job, patterns: Sequence[str] = (), max_age: float = 0) -> Selection:
-    from sync_platform.catalog.client import open_source
-
     # Every mistake in the config shows before anything is written.
     wanted = [parse_pattern(text) for text in patterns]
-    open_source(job, platform.secrets)
+    platform.source(job)
     platform.sink(job)
     try:
         selection = _matched(platform, job, platform.catalog.tables(job, max_age))
@@ -67,7 +65,7 @@ def _matched(platform: Platform, job: Job, tables: Tables) -> Selection:
     warnings += [
         f"{table} is no longer in the source. Its target is kept as it was."
         for table, status in platform.status.tables(job.owner).items()
-        if table not in tables and status.synced_at
+        if table not in tables and status.synced_at and table not in {match.listing.id for match in matches}
     ]
     if backup := platform.backup_warning():
         warnings.append(backup)

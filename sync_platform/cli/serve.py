@@ -1,4 +1,4 @@
-"""`up`: Dagster's code server, UI and daemon, as children that are restarted when they die."""
+"""`up`: Dagster's code server, UI and daemon, and our API, as children that are restarted when they die."""
 
 from __future__ import annotations
 
@@ -15,16 +15,17 @@ from pathlib import Path
 from typing import Annotated
 
 import psutil
-import requests
 import typer
 import yaml
 
 from sync_platform.cli import display
 from sync_platform.cli.invocation import Invocation, invocation
-from sync_platform.model.errors import SyncError
+from sync_platform.model.errors import ConfigError, SyncError
+from sync_platform.orchestration.naming import LOCATION
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")]
-LOCATION = "sync_platform"
+API_PORT = 8080
+"""As in SeaTunnel, the default gives way to the next free one."""
 _CODE_SERVER = (
     "dagster",
     "code-server",
@@ -74,15 +75,24 @@ class _Child:
         self.started = time.monotonic()
 
 
-def _free_port(host: str, port: int) -> int:
+def _free_port(host: str, port: int, flag: str = "--port") -> int:
     try:
         family = socket.getaddrinfo(host, port)[0][0]
         with socket.create_server((host, port), family=family) as probe:
             return int(probe.getsockname()[1])
     except OSError as error:
         raise SyncError(
-            f"Can't listen on {host}:{port} ({error.strerror})", "Choose another --port."
+            f"Can't listen on {host}:{port} ({error.strerror})", f"Choose another {flag}."
         ) from None
+
+
+def _api_port(host: str, wanted: int | None, taken: int) -> int:
+    if wanted == taken:
+        raise ConfigError("--api-port is the same as --port", "Choose another.")
+    for port in (port for port in range(API_PORT, API_PORT + 100) if port != taken and not wanted):
+        with suppress(SyncError):
+            return _free_port(host, port)
+    return _free_port(host, wanted or 0, "--api-port")
 
 
 def _wait_for(child: _Child, host: str, port: int) -> None:
@@ -107,17 +117,21 @@ def _end(children: list[_Child], mark: str) -> None:
     for process in ours:
         with suppress(psutil.Error):
             process.terminate() if process.pid in direct else process.kill()
-    for process in psutil.wait_procs([process for process in ours if process.pid in direct], _STOP_SECONDS)[
-        1
-    ]:
+    _, slow = psutil.wait_procs([process for process in ours if process.pid in direct], _STOP_SECONDS)
+    for process in slow:
         with suppress(psutil.Error):
             process.kill()
+    psutil.wait_procs(slow, _STOP_SECONDS)
 
 
-def serve(call: Invocation, host: str, port: int, browse: bool = False) -> None:
+def serve(call: Invocation, host: str, port: int, api_port: int | None = None, browse: bool = False) -> None:
     platform, folders = call.platform, call.folders
     platform.jobs()
+    platform.api_token(host)
+    platform.secrets.release()
     _free_port(host, port)
+    api_port = _api_port(host, api_port, port)
+    from sync_platform.orchestration.control import ask_dagster
     from sync_platform.orchestration.home import dagster_home, open_instance
     from sync_platform.orchestration.sensors import reload_request
     from sync_platform.state import holders
@@ -129,17 +143,25 @@ def serve(call: Invocation, host: str, port: int, browse: bool = False) -> None:
     workspace.write_text(yaml.safe_dump({"load_from": [{"grpc_server": location}]}))
     variables = os.environ | {"DAGSTER_HOME": str(dagster_home(platform)), _MARK: mark}
     variables |= {"SYNC_PLATFORM_CONF": str(folders.conf), "SYNC_PLATFORM_HOME": str(folders.home)}
+    reached = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url, api_url = (
+        f"http://{f'[{reached}]' if ':' in reached else reached}:{number}" for number in (port, api_port)
+    )
     commands = {
         "code server": [*_CODE_SERVER, "-h", "127.0.0.1", "-p", str(code_port)],
         "web server": ["dagster_webserver", "-w", str(workspace), "-h", host, "-p", str(port)],
         "daemon": ["dagster._daemon", "run", "-w", str(workspace)],
+        "API": ["sync_platform.api", host, str(api_port), url],
     }
-    code, web, daemon = children = [
-        _Child(name, ["-m", *arguments], variables, folders.home / "logs" / f"{name.replace(' ', '-')}.log")
+    code, web, daemon, api = children = [
+        _Child(
+            name,
+            ["-m", *arguments],
+            variables,
+            folders.home / "logs" / f"{name.lower().replace(' ', '-')}.log",
+        )
         for name, arguments in commands.items()
     ]
-    reached = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://{f'[{reached}]' if ':' in reached else reached}:{port}"
     reload = reload_request(platform)
     try:
         reload.unlink(missing_ok=True)
@@ -147,10 +169,13 @@ def serve(call: Invocation, host: str, port: int, browse: bool = False) -> None:
         _wait_for(code, "127.0.0.1", code_port)
         web.keep_alive()
         daemon.keep_alive()
+        api.keep_alive()
         _wait_for(web, reached, port)
-        print(f"Dagster is at {url}. Logs are in {web.log.parent}. Stop it with Ctrl-C.", file=sys.stderr)
+        _wait_for(api, reached, api_port)
+        print(f"Dagster is at {url}, and the live page and the API at {api_url}.", file=sys.stderr)
+        print(f"Logs are in {web.log.parent}. Stop it with Ctrl-C.", file=sys.stderr)
         if call.as_json and not browse:
-            print(json.dumps({"url": url}), flush=True)
+            print(json.dumps({"url": url, "api_url": api_url}), flush=True)
         if browse and sys.stderr.isatty():
             webbrowser.open(f"{url}/assets")
         while True:
@@ -158,9 +183,8 @@ def serve(call: Invocation, host: str, port: int, browse: bool = False) -> None:
             for child in children:
                 child.keep_alive()
             if reload.exists():
-                with suppress(requests.RequestException), requests.Session() as session:
-                    session.trust_env = False
-                    session.post(f"{url}/graphql", json={"query": _RELOAD}, timeout=_START_SECONDS)
+                with suppress(SyncError):
+                    ask_dagster(url, _RELOAD, _START_SECONDS)
                 reload.unlink(missing_ok=True)
     except KeyboardInterrupt:
         pass
@@ -175,6 +199,10 @@ def up(
         str, typer.Option(help="Dagster's UI has no login, so expose it with care.")
     ] = "127.0.0.1",
     port: Port = 3000,
+    api_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="Of the live page and the API. Default: 8080, or the next free."),
+    ] = None,
 ) -> None:
-    """Serve Dagster's UI, and run schedules and sensors."""
-    serve(invocation(context), host, port)
+    """Serve Dagster's UI, the live page, the REST API and /metrics, and run schedules and sensors."""
+    serve(invocation(context), host, port, api_port)

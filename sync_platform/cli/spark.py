@@ -53,5 +53,8 @@ def status(context: typer.Context) -> None:
 def stop(context: typer.Context) -> None:
     """Stop the server. A run that is using it starts another."""
     call = _local(context)
+    from sync_platform.sources.jdbc import host
+
     call.platform.cluster.server.stop()
+    host.stop(call.folders.home)
     _report(call)

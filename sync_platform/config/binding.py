@@ -103,7 +103,7 @@ class Binder:
         return choices[fold(text)]
 
     def _model(self, node: Node, model: type[BaseModel], keys: KeyPath) -> dict[str, Any]:
-        fields = {fold(name): field for name, field in model.model_fields.items()}
+        fields = {fold(str(field.alias)): field for field in model.model_fields.values()}
         names = [str(field.alias) for field in fields.values()]
         if not isinstance(node.value, dict):
             raise self.error(keys, "must be a mapping", f"Its keys are: {', '.join(names)}.")

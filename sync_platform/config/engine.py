@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from sync_platform.config.scalars import LATE, Cron, Name, Settings
+from sync_platform.config.scalars import LATE, Cron, Name, Settings, Size
 
 SEATUNNEL_ONLY = (
     "print-execution-info-interval",
@@ -67,11 +67,33 @@ class SparkSettings(Settings):
     conf: Annotated[dict[str, str], LATE] = Field(default={}, repr=False)
 
 
+class ConnectorSettings(Settings):
+    idle_minutes: NonNegativeFloat = 10
+    memory: Size = 2**30
+    repositories: Annotated[tuple[str, ...], LATE] = Field(default=(), repr=False)
+
+
+class ApiSettings(Settings):
+    token: Annotated[str | None, LATE] = Field(default=None, repr=False)
+    table_metrics: bool = False
+
+
+class VaultLogin(Settings):
+    method: Literal["token", "approle", "kubernetes"] = "token"
+    mount: str | None = None
+    role: Annotated[str | None, LATE] = None
+    secret_id: Annotated[str | None, LATE] = Field(default=None, repr=False)
+    jwt: Annotated[str, LATE] = Field(
+        default="${file:/var/run/secrets/kubernetes.io/serviceaccount/token}", repr=False
+    )
+
+
 class VaultSettings(Settings):
     address: str | None = None
     token: Annotated[str | None, LATE] = Field(default=None, repr=False)
     namespace: str | None = None
     ca_cert: str | None = None
+    auth: VaultLogin = VaultLogin()
 
 
 class EngineSettings(Settings):
@@ -85,4 +107,6 @@ class EngineSettings(Settings):
     catalog: CatalogSettings = CatalogSettings()
     cleanup: CleanupSettings = CleanupSettings()
     spark: SparkSettings = SparkSettings()
+    connectors: ConnectorSettings = ConnectorSettings()
+    api: ApiSettings = ApiSettings()
     vault: VaultSettings = VaultSettings()

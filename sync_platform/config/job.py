@@ -7,15 +7,30 @@ from string import Formatter
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sync_platform.config.patterns import split_name
-from sync_platform.config.scalars import LATE, Cron, Duration, Name, Settings, Size
+from sync_platform.config.scalars import LATE, Cron, Duration, Name, Settings, Size, check_cron
 from sync_platform.model import types
 from sync_platform.model.times import Calendar
 
 DEFAULT_START = date(2026, 1, 1)
-Mode = Literal["full", "incremental", "window"]
+CONTINUOUS = "continuous"
+Mode = Literal["full", "incremental", "window", "cdc"]
+
+
+def _check_schedule(text: str) -> str:
+    return CONTINUOUS if text.lower() == CONTINUOUS else check_cron(text)
+
+
+def _check_role(text: str) -> str:
+    if not all(text.strip("/").rpartition("/")):
+        raise ValueError("write MOUNT/ROLE, such as database/reader")
+    return text.strip("/")
+
+
+def _statement(text: object) -> object:
+    return text.strip().rstrip(";").rstrip() if isinstance(text, str) else text
 
 
 def _check_table_name(text: str) -> str:
@@ -38,17 +53,36 @@ def _check_template(template: str) -> str:
     return template
 
 
+class Credentials(Settings):
+    vault_role: Annotated[str | None, AfterValidator(lambda role: role and _check_role(role))] = None
+
+
 class SourceSettings(Settings):
     url: Annotated[str, LATE] = Field(repr=False)
+    type: str | None = None
+    user: Annotated[str | None, LATE] = None
     password: Annotated[str | None, LATE] = Field(default=None, repr=False)
+    credentials: Credentials = Credentials()
     max_connections: PositiveInt = 10
     split_size: Size = 64 * 2**20
+    jars: tuple[str, ...] = ()
+    options: Annotated[dict[str, str], LATE] = Field(default={}, repr=False)
+    storage_options: Annotated[dict[str, str], LATE] = Field(default={}, repr=False)
 
 
 class SinkSettings(Settings):
     type: str = "delta"
-    path: str
+    path: str | None = None
     storage_options: Annotated[dict[str, str], LATE] = Field(default={}, repr=False)
+    url: Annotated[str | None, LATE] = Field(default=None, repr=False)
+    password: Annotated[str | None, LATE] = Field(default=None, repr=False)
+    schema_name: str | None = Field(default=None, alias="schema")
+    max_connections: PositiveInt = 10
+
+
+class ChangeSettings(Settings):
+    path: str | None = None
+    warn_retained: Size = 2**30
 
 
 class PartitionSettings(Settings):
@@ -86,11 +120,16 @@ class TableSettings(Settings):
     cursor: str | None = None
     key: tuple[str, ...] | None = None
     where: str | None = None
+    query: Annotated[str | None, BeforeValidator(_statement)] = None
+    transform: Annotated[str | None, BeforeValidator(_statement)] = None
     include_columns: tuple[str, ...] | None = None
     exclude_columns: tuple[str, ...] = ()
     columns: dict[str, Annotated[str, AfterValidator(types.parse)]] = Field(default={})
     target: Annotated[str, AfterValidator(_check_table_name)] | None = None
     lookback: Duration | None = None
+    deletes: Literal["hard", "soft"] = "hard"
+    startup: Literal["initial", "latest"] = "initial"
+    on_gap: Literal["fail", "resnapshot"] = "fail"
     on_schema_change: Literal["evolve", "fail"] = "evolve"
     on_unrepresentable: Literal["rescue", "fail"] = "rescue"
     on_config_change: Literal["fail", "resync"] = "fail"
@@ -100,7 +139,8 @@ class JobSettings(Settings):
     id: Name | None = None
     source: SourceSettings
     sink: SinkSettings
-    schedule: Cron | None = None
+    changes: ChangeSettings = ChangeSettings()
+    schedule: Annotated[str, AfterValidator(_check_schedule)] | None = None
     verify: Cron | None = None
     partitions: PartitionSettings = PartitionSettings()
     checkpoint: JobCheckpointSettings = JobCheckpointSettings()

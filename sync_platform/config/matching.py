@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from sync_platform.config.binding import nearest
 from sync_platform.config.job import TableSettings
 from sync_platform.config.patterns import split_name, unquote
-from sync_platform.config.project import Job, Rule
+from sync_platform.config.project import Job, Rule, needs_cursor
+from sync_platform.model.names import short_hash
 from sync_platform.model.tables import Listing, TableId
+
+QUERY_SCHEMA = "queries"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ def match_tables(job: Job, listings: Sequence[Listing]) -> tuple[list[Match], li
 
     Views and the partitions of a partitioned table take part only when a pattern spells out their name.
     """
+    queries = {
+        table: Listing(table, "query", short_hash(rule.settings.query, 32))
+        for rule in job.rules
+        if rule.settings.query
+        for table in [TableId(rule.pattern.literal_schema or QUERY_SCHEMA, str(rule.pattern.literal_name))]
+    }
+    listings = [*(listing for listing in listings if listing.id not in queries), *queries.values()]
     wild = [n for n, rule in enumerate(job.rules) if rule.pattern.literal_name is None]
     by_name: dict[str | None, list[int]] = {}
     for n, rule in enumerate(job.rules):
@@ -48,6 +58,8 @@ def match_tables(job: Job, listings: Sequence[Listing]) -> tuple[list[Match], li
     matches = []
     for listing in sorted(listings, key=lambda listing: listing.id):
         named = [n for n in by_name.get(listing.id.name, ()) if job.rules[n].pattern.matches(listing.id)]
+        if listing.kind != "query":
+            named = [n for n in named if not job.rules[n].settings.query]
         if listing.kind != "table" and not named:
             continue
         numbers = tuple(sorted(named + [n for n in wild if job.rules[n].pattern.matches(listing.id)]))
@@ -68,9 +80,16 @@ def _merge(job: Job, rules: Sequence[Rule]) -> TableSettings:
     for rule in rules:
         given = {name: getattr(rule.settings, name) for name in rule.settings.model_fields_set}
         settings = settings.model_copy(update=given)
-    if settings.enabled and settings.mode != "full" and not settings.cursor:
-        keys = ("tables", rules[-1].pattern.text)
+    keys = ("tables", rules[-1].pattern.text)
+    if settings.enabled and needs_cursor(job.settings, settings):
         raise job.error(keys, f"mode {settings.mode} needs a cursor", "Add `cursor: <column>`.")
+    if settings.enabled and settings.mode == "cdc":
+        if settings.query:
+            raise job.error(keys, "a query has no log to capture", "Use another mode.")
+        if settings.where:
+            raise job.error(keys, "the log can't be filtered by `where`", "Filter in a `transform`.")
+        if settings.transform and settings.deletes == "soft":
+            raise job.error(keys, "soft deletes can't be transformed", "Remove one of the two.")
     return settings
 
 

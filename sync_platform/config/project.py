@@ -11,12 +11,13 @@ from pathlib import Path
 
 from sync_platform.config.binding import Binder, Expand, KeyPath, fold, nearest
 from sync_platform.config.engine import SEATUNNEL_ONLY, EngineSettings
-from sync_platform.config.job import JobSettings, TableSettings
+from sync_platform.config.job import CONTINUOUS, JobSettings, TableSettings
 from sync_platform.config.patterns import Pattern
 from sync_platform.config.scalars import check_name
 from sync_platform.config.urls import parse_url
 from sync_platform.config.yaml_file import Node, read_yaml
 from sync_platform.model.errors import ConfigError
+from sync_platform.model.plugins import has_plugin, load_plugin
 
 log = logging.getLogger(__name__)
 _SUFFIXES = (".yaml", ".yml")
@@ -63,9 +64,27 @@ class Job:
     checkpoint: CheckpointPolicy
     binder: Binder = field(repr=False, compare=False)
 
+    @property
+    def captures(self) -> bool:
+        return any(
+            table.mode == "cdc" for table in (self.settings.defaults, *(rule.settings for rule in self.rules))
+        )
+
+    @property
+    def continuous(self) -> bool:
+        return self.settings.schedule == CONTINUOUS
+
     def error(self, keys: KeyPath, cause: str, remedy: str = "") -> ConfigError:
         """An error that points at a key of this job's file."""
         return self.binder.error(keys, cause, remedy)
+
+
+def needs_cursor(job: JobSettings, table: TableSettings) -> bool:
+    """A source of files or partitions finds new rows without one."""
+    if table.mode not in ("incremental", "window") or table.cursor:
+        return False
+    kind = job.source.type or job.source.url.partition(":")[0].lower()
+    return "$" not in kind and not (has_plugin("source", kind) and load_plugin("source", kind).has_parts)
 
 
 def load_engine(folders: Folders, expand: Expand, warn: bool = True) -> EngineSettings:
@@ -127,9 +146,12 @@ def load_job(path: Path, engine: EngineSettings, expand: Expand) -> Job:
         raise ConfigError(f"{path}: {error}", "Rename the file.") from None
     if "${" not in settings.source.url:
         try:
-            parse_url(settings.source.url, path.parent)
+            parse_url(settings.source.url, path.parent, jdbc=bool(settings.source.jars))
         except ConfigError as error:
             raise binder.error(("source", "url"), error.cause, error.remedy) from None
+    if not settings.sink.path and not settings.sink.url:
+        key = "path" if settings.sink.type.lower() == "delta" else "url"
+        raise binder.error(("sink", key), "is missing", "Add it.")
     if settings.partitions.calendar().start > time.time():
         raise binder.error(("partitions", "start"), "is in the future", "Use today or an earlier day.")
     job_id = settings.id or path.stem
@@ -146,11 +168,15 @@ def _rules(settings: JobSettings, binder: Binder) -> tuple[Rule, ...]:
             rules.append(Rule(Pattern.parse(text), table or TableSettings()))
         except ValueError as error:
             raise binder.error(("tables", text), str(error)) from None
+        if table and table.query and rules[-1].pattern.literal_name is None:
+            raise binder.error(("tables", text), "has a query and a wildcard", "Give the query a plain name.")
+    if settings.defaults.query:
+        raise binder.error(("defaults", "query"), "can't be a default", "Name the query under `tables`.")
     every: list[tuple[KeyPath, TableSettings]] = [(("defaults",), settings.defaults)]
     every += [(("tables", rule.pattern.text), rule.settings) for rule in rules]
     any_cursor = any(table.cursor for _, table in every)
     for keys, table in every:
-        if table.mode != "full" and not any_cursor:
+        if not any_cursor and needs_cursor(settings, table):
             raise binder.error((*keys, "mode"), f"{table.mode} needs a cursor", "Add `cursor: <column>`.")
         if table.mode == "window" and settings.partitions.start is None:
             remedy = "Add `partitions: {start: <the first day to sync>}`."

@@ -48,7 +48,7 @@ def _parse_size(text: Any) -> int:
     return int(float(match[1]) * _BYTES[match[2]])
 
 
-def _check_cron(text: str) -> str:
+def check_cron(text: str) -> str:
     fields = _CRON_WORDS.get(text.lower(), text).split()
     valid = len(fields) == len(_CRON_LIMITS) and all(
         _valid_cron_part(part, n) for n, field in enumerate(fields) for part in field.split(",")
@@ -76,5 +76,5 @@ def check_name(text: str) -> str:
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Size = Annotated[int, BeforeValidator(_parse_size), Field(gt=0)]
-Cron = Annotated[str, AfterValidator(_check_cron)]
+Cron = Annotated[str, AfterValidator(check_cron)]
 Name = Annotated[str, AfterValidator(check_name)]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from sync_platform.model.errors import ConfigError
@@ -13,6 +15,10 @@ _SCHEMES = {"postgres": "postgresql", "sqlite3": "sqlite"}
 _SERVER = re.compile(
     r"(?P<host>\[[^\]]+\]|[^:/?]*)(?::(?P<port>\d{1,5}))?(?:/(?P<db>[^?]*))?(?:\?(?P<query>.*))?"
 )
+_NATIVE_JDBC = re.compile(r"(?i)jdbc:(postgresql|mysql|mariadb|sqlite):")
+_JDBC_PASSWORD = re.compile(r"(?i)(?<=[?;&:])password=(\{[^}]*\}|[^;&]*)[;&]?")
+_MYSQL_TEXTS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key")
+_MYSQL_FLAGS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 _EXAMPLE = (
     "Write it like postgresql://user@host:5432/database, mysql://user@host/database or sqlite:///file.db."
 )
@@ -28,7 +34,14 @@ class Address:
     password: str | None = field(default=None, repr=False)
     options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
+    driver: str = ""
+    """What follows the + of a SQLAlchemy URL."""
+    verbatim: str = field(default="", repr=False)
+    """A JDBC URL, which only its driver understands, or the place of some files. It has no password."""
+
     def render(self, with_password: bool = False) -> str:
+        if self.verbatim:
+            return self.verbatim
         if self.scheme == "sqlite":
             return f"sqlite:///{self.database}"
         login = quote(self.user or "", safe="")
@@ -42,17 +55,40 @@ class Address:
         )
 
     def __str__(self) -> str:
-        return replace(self, options=()).render()
+        return self.verbatim.partition("?")[0] or replace(self, options=()).render()
 
 
-def parse_url(url: str, base: Path) -> Address:
-    """Reads a SQLAlchemy, libpq or JDBC URL. A password may hold `@`, `#` or `/` without escapes."""
+def _jdbc(url: str) -> Address:
+    password = None
+    if found := _JDBC_PASSWORD.search(url):
+        password = unquote(found[1]) if "?" in url else re.sub(r"^\{(.*)\}$", r"\1", found[1])
+        url = _JDBC_PASSWORD.sub("", url).rstrip("?&")
+    if re.search(r"//[^/@;?]*:[^/@;?]*@|:thin:[^@/]+/[^@]+@", url):
+        raise ConfigError("This JDBC URL has a login before its @", "Use source.user and source.password.")
+    server = re.search(r"(?://|@(?!//))([\w.-]+|\[[^\]]+\])(?::(\d{1,5}))?", url)
+    host, port = (server[1].strip("[]"), server[2] and int(server[2])) if server else ("", None)
+    return Address(
+        "jdbc", host, port or None, password=password, driver=url.split(":")[1].lower(), verbatim=url
+    )
+
+
+def parse_url(url: str, base: Path, jdbc: bool = False) -> Address:
+    """Reads a SQLAlchemy, libpq or JDBC URL. A password may hold `@`, `#` or `/` without escapes.
+
+    A JDBC URL of a database that we read ourselves goes to its driver only with `jdbc`.
+    """
+    if url.strip().lower().startswith("jdbc:") and (jdbc or not _NATIVE_JDBC.match(url.strip())):
+        return _jdbc(url.strip())
     text = re.sub(r"(?i)^jdbc:sqlite:(?!//)", "sqlite:///", url.strip())
     scheme, found, rest = re.sub(r"(?i)^jdbc:", "", text).partition("://")
     if not found or not re.fullmatch(r"[\w+]+", scheme):
         raise ConfigError("This is not a database URL", _EXAMPLE)
-    scheme = scheme.lower().partition("+")[0]
+    scheme, _, driver = scheme.lower().partition("+")
     scheme = _SCHEMES.get(scheme, scheme)
+    if scheme == "file":
+        return Address(scheme, verbatim=str((base / Path(rest).expanduser()).resolve()))
+    if scheme in ("s3", "s3a"):
+        return Address("s3", rest.partition("/")[0], verbatim=f"s3://{rest}")
     if scheme == "sqlite":
         path = rest.partition("?")[0]
         if not path.startswith("/") or path in ("/", "/:memory:"):
@@ -75,4 +111,24 @@ def parse_url(url: str, base: Path) -> Address:
         options.pop("user", None) or unquote(user) or None,
         options.pop("password", None) or (unquote(password) if escaped else password) or None,
         tuple(options.items()),
+        driver,
     )
+
+
+def mysql_options(address: Address) -> dict[str, Any]:
+    """A URL's options as PyMySQL takes them."""
+    options: dict[str, Any] = {}
+    for name, value in address.options:
+        if name in _MYSQL_TEXTS or name in _MYSQL_FLAGS:
+            options[name] = value if name in _MYSQL_TEXTS else value.lower() in ("1", "true", "yes")
+        elif name != "charset":
+            known = ", ".join(_MYSQL_TEXTS + _MYSQL_FLAGS)
+            raise ConfigError(f"The URL option {name!r} is not known for MySQL", f"Use: {known}.")
+    return options
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

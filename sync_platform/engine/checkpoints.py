@@ -13,6 +13,7 @@ from sync_platform.model.errors import ConfigError, NewerFormat, SyncError, Unre
 from sync_platform.model.positions import Checkpoint, Savepoint
 from sync_platform.model.tables import TableId
 from sync_platform.state.checkpoints import Restoring
+from sync_platform.state.tally import Tally
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -38,6 +39,10 @@ class Checkpoints(Protocol):
     def delete_savepoint(self, job: Job, name: str) -> None: ...
 
 
+def savepoints_lease(job: Job) -> str:
+    return f"savepoints:{job.owner}"
+
+
 def refuse_while_restoring(checkpoints: Checkpoints, job: Job, savepoint: str | None = None) -> None:
     """Raises if a restore is unfinished: any, or that of the given savepoint."""
     restoring = checkpoints.restoring(job)
@@ -51,17 +56,23 @@ def refuse_while_restoring(checkpoints: Checkpoints, job: Job, savepoint: str | 
 class Tolerance:
     """Applies `checkpoint.timeout` and `checkpoint.tolerable-failure`, which counts failures in a row."""
 
-    def __init__(self, secrets: set[str]) -> None:
+    def __init__(self, secrets: set[str], tally: Tally) -> None:
+        self._tally = tally
         self._secrets = secrets
         self._failures = 0
 
     def attempt(self, policy: CheckpointPolicy, write: Callable[[], None]) -> None:
+        def counted() -> None:
+            with self._tally.writing_checkpoint():
+                write()
+
         try:
-            within(policy.timeout, write)
+            within(policy.timeout, counted)
         except (ConfigError, NewerFormat):
             raise
         except Exception as error:
             self._failures += 1
+            self._tally.add(checkpoint_failures=1)
             cause = explain(error, self._secrets).cause
             if self._failures > policy.tolerable_failure:
                 raise SyncError(

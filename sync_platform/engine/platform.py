@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import logging
-from functools import cached_property
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sync_platform.catalog.client import CatalogClient, Tables, listings
+from sync_platform.catalog.sources import open_source
 from sync_platform.config.matching import Match, Unmatched, match_tables
 from sync_platform.config.project import (
     Folders,
@@ -17,11 +22,14 @@ from sync_platform.config.project import (
     load_engine,
     load_job,
 )
-from sync_platform.config.urls import Address
+from sync_platform.config.urls import Address, is_loopback
 from sync_platform.model.errors import ConfigError
 from sync_platform.model.plugins import load_plugin
+from sync_platform.model.tables import TableId
 from sync_platform.secrets.references import Secrets
 from sync_platform.spark.cluster import Cluster
+from sync_platform.state.budget import Claim
+from sync_platform.state.captures import CaptureBoard
 from sync_platform.state.checkpoints import CheckpointFiles, open_checkpoint_store
 from sync_platform.state.database import StateDatabase
 from sync_platform.state.holders import Holder
@@ -29,6 +37,8 @@ from sync_platform.state.status import StatusBoard
 
 if TYPE_CHECKING:
     from sync_platform.sinks.base import Sink
+    from sync_platform.sources.base import Source
+    from sync_platform.storage.change_files import ChangeFiles
 
 log = logging.getLogger(__name__)
 
@@ -53,16 +63,46 @@ class Platform:
         return list(jobs.values())
 
     def sink(self, job: Job) -> Sink:
+        from sync_platform.sinks.base import SinkSetup
+
         settings, key = job.settings.sink, "type"
         try:
             kind = load_plugin("sink", settings.type.lower())
-            key = "storage-options" if settings.storage_options else "path"
+            key = "url" if settings.url else "storage-options" if settings.storage_options else "path"
+            address = self.secrets.address(settings.url, settings.password) if settings.url else None
+            options = self.secrets.options(settings.storage_options)
             sink: Sink = kind(
-                settings.path, self.secrets.options(settings.storage_options), self.folders.base
+                SinkSetup(self.folders.base, settings.path, options, address, settings.schema_name)
             )
         except ConfigError as error:
             raise job.error(("sink", key), error.cause, error.remedy) from None
+        if sink.server:
+            sink.turn = partial(self._sink_turn, job, sink)
         return sink
+
+    def sink_claim(self, holder: Holder, job: Job, sink: Sink) -> Claim:
+        return Claim(holder, f"sink:{sink.server}", job.settings.sink.max_connections)
+
+    @contextmanager
+    def _sink_turn(self, job: Job, sink: Sink) -> Iterator[None]:
+        with self.holder() as holder, self.sink_claim(holder, job, sink) as claim:
+            claim.resize(1, 1)
+            yield
+
+    def changes_location(self, job: Job) -> str:
+        lake = job.settings.sink.path
+        default = f"{lake.rstrip('/')}/_sync_changes" if lake else str(self.folders.home / "changes")
+        return job.settings.changes.path or default
+
+    def change_files(self, job: Job) -> ChangeFiles:
+        from sync_platform.storage.change_files import ChangeFiles
+        from sync_platform.storage.stores import open_store
+
+        options = self.secrets.options(job.settings.sink.storage_options)
+        try:
+            return ChangeFiles(open_store(self.changes_location(job), options, self.folders.base), job.owner)
+        except ConfigError as error:
+            raise job.error(("changes", "path"), error.cause, error.remedy) from None
 
     @cached_property
     def state(self) -> StateDatabase:
@@ -75,8 +115,16 @@ class Platform:
         return StatusBoard(self.state)
 
     @cached_property
+    def captures(self) -> CaptureBoard:
+        return CaptureBoard(self.state)
+
+    def source(self, job: Job) -> Source:
+        """Resolves the job's secrets, and connects to nothing."""
+        return open_source(job, self.secrets, self.folders, self.settings)
+
+    @cached_property
     def catalog(self) -> CatalogClient:
-        return CatalogClient(self.state, self.secrets, self.holder)
+        return CatalogClient(self.state, self.secrets, self.holder, self.source)
 
     @cached_property
     def checkpoint_files(self) -> CheckpointFiles:
@@ -87,7 +135,33 @@ class Platform:
         return Holder(self.state, self.cluster.cancel, run_id)
 
     def match(self, job: Job, tables: Tables) -> tuple[list[Match], list[Unmatched]]:
-        return match_tables(job, listings(tables))
+        matches, unmatched = match_tables(job, listings(tables))
+        if job.settings.sink.url:
+            # A database may have one schema for all tables, or ignore the case of their names.
+            names: dict[TableId, Match] = {}
+            scheme = job.settings.sink.url.lower().removeprefix("jdbc:")
+            flat = job.settings.sink.schema_name or scheme.startswith(("mysql", "mariadb", "sqlite"))
+            for match in matches:
+                name = match.target.name.lower() if scheme.startswith("sqlite") else match.target.name
+                other = names.setdefault(TableId("" if flat else match.target.schema, name), match)
+                if other is not match:
+                    cause = f"{other.listing.id} and {match.listing.id} would be one table in the sink"
+                    raise job.error(("tables",), cause, "Give one of them another `target`.")
+        return matches, unmatched
+
+    @property
+    def dagster_folder(self) -> Path:
+        return Path(os.environ.get("DAGSTER_HOME") or self.folders.home / "dagster").resolve()
+
+    def api_token(self, host: str) -> str | None:
+        """Raises if the API would be open to other machines without one."""
+        token = self.secrets.secret(self.settings.api.token or "").strip()
+        if not token and not is_loopback(host):
+            raise ConfigError(
+                f"The API can start and stop jobs, so on {host} it needs a token",
+                "Set api.token in engine.yaml, for example to ${env:SYNC_API_TOKEN}.",
+            )
+        return token or None
 
     def backup_warning(self) -> str | None:
         wanted = self.settings.backup_count
@@ -100,5 +174,6 @@ class Platform:
 
     def close(self) -> None:
         self.cluster.detach()
+        self.secrets.release()
         if "state" in vars(self):
             self.state.close()

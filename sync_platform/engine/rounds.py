@@ -8,6 +8,7 @@ import pickle
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from sync_platform.catalog.client import FULL_SERVER_SECONDS
@@ -75,18 +76,30 @@ class Rounds:
         cluster: Cluster,
         context: JobContext,
         tag: str,
-        claim: Claim | None,
+        claim: Claim,
+        sink_claim: Claim | None,
         interval: float,
-        should_stop: Callable[[], bool] = lambda: False,
+        renew: Callable[[JobContext, bool], JobContext],
+        should_stop: Callable[[], bool],
     ) -> None:
-        """`claim` is None for work that never connects to the source."""
+        """`renew` gives the context with the credentials of the moment, and is told if the last were refused."""
         self.context = context
-        self._cluster = cluster
-        self._tag = tag
+        self.cluster = cluster
+        self.tag = tag
         self._claim = claim
+        self._sink_claim = sink_claim
         self._interval = interval
-        self._should_stop = should_stop
+        self._renew = renew
+        self.should_stop = should_stop
         self._most_lanes = cluster.most_lanes
+
+    def renewed(self, refused: bool = False) -> JobContext:
+        self.context = self._renew(self.context, refused)
+        return self.context
+
+    def one(self, work: Work, tries: int = TRIES) -> object:
+        (result,) = [result for outcomes in self.run([work], tries=tries) for _, result in outcomes]
+        return result
 
     def run(
         self, work: Sequence[W], reserved: int = 0, tries: int = TRIES
@@ -98,9 +111,14 @@ class Rounds:
         pending, failures = list(work), Counter[int]()
         progressed = time.monotonic()
         while pending:
-            if self._should_stop():
+            if self.should_stop():
                 raise Stopped
             outcomes = self._round(pending, reserved)
+            if any(isinstance(result, Unreachable) and not result.retryable for _, result in outcomes):
+                # The password may have been rotated since it was read.
+                before = self.context.source.address
+                if self.renewed(refused=True).source.address != before:
+                    outcomes = [pair for pair in outcomes if not isinstance(pair[1], Unreachable)]
             refusals = [result for _, result in outcomes if isinstance(result, ConnectionsExhausted)]
             if len(refusals) < len(outcomes):
                 progressed = time.monotonic()
@@ -126,31 +144,47 @@ class Rounds:
             if (longest := max(waits)) and pending:
                 back_off(longest)
 
-    def _round(self, pending: Sequence[W], reserved: int) -> list[tuple[W, object]]:
-        lanes = min(self._most_lanes, lanes_worth(pending))
+    def prepare(self) -> None:
+        context = self.context
+        self.cluster.session()
+        shared = [*context.source.local_paths(), *context.sink.local_paths(), *context.shared_changes]
+        self.cluster.prepare([type(context.source), type(context.sink)], shared, context.source.attachments())
+
+    @contextmanager
+    def lanes(self, wanted: int, connects: bool, reserved: int = 0) -> Iterator[int]:
+        """As many lanes as the budgets allow. The source's turn always comes first, so no two runs deadlock."""
+        lanes = max(1, min(self._most_lanes, wanted))
         # Starting Spark takes seconds, for which no connection should be kept from others.
-        self._cluster.session()
-        if self._claim:
-            lanes = self._claim.resize(reserved + 1, reserved + lanes) - reserved
-        packed = pack(pending, lanes)
-        function = LaneFunction(assignments(self.context, packed, self._interval))
+        self.prepare()
         try:
-            rows = self._cluster.run(
-                self._tag, lambda spark: map_lanes(spark, function, lane="long", results="binary").collect()
-            )
-        except SyncError as error:
-            return [(item, explain(error, self.context.secrets)) for item in pending]
+            if connects:
+                lanes = self._claim.resize(reserved + 1, reserved + lanes) - reserved
+            yield self._sink_claim.resize(1, lanes) if self._sink_claim else lanes
         finally:
-            if self._claim and reserved:
+            if self._sink_claim:
+                self._sink_claim.release()
+            if connects and reserved:
                 self._claim.resize(reserved + 1, reserved + 1)
-            elif self._claim:
+            elif connects:
                 self._claim.release()
+
+    def _round(self, pending: Sequence[W], reserved: int) -> list[tuple[W, object]]:
+        with self.lanes(lanes_worth(pending), any(item.connects for item in pending), reserved) as lanes:
+            packed = pack(pending, lanes)
+            function = LaneFunction(assignments(self.renewed(), packed, self._interval))
+            try:
+                rows = self.cluster.run(
+                    self.tag,
+                    lambda spark: map_lanes(spark, function, lane="long", results="binary").collect(),
+                )
+            except SyncError as error:
+                return [(item, explain(error, self.context.secrets)) for item in pending]
         outcomes = [
             pair for lane, data in rows for pair in zip(packed[lane], pickle.loads(data), strict=False)
         ]
         # Fewer lanes when the source refuses some, and one more after each round in which it refuses none.
         refused = sum(isinstance(result, ConnectionsExhausted) for _, result in outcomes)
         self._most_lanes = (
-            max(1, lanes - refused) if refused else min(self._most_lanes + 1, self._cluster.most_lanes)
+            max(1, lanes - refused) if refused else min(self._most_lanes + 1, self.cluster.most_lanes)
         )
         return outcomes

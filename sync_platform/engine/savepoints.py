@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from sync_platform.config.matching import Match
 from sync_platform.config.patterns import Pattern
 from sync_platform.config.project import Job
-from sync_platform.engine.checkpoints import refuse_while_restoring
+from sync_platform.engine.checkpoints import refuse_while_restoring, savepoints_lease
 from sync_platform.engine.steps import Step
 from sync_platform.engine.sync import status_of
 from sync_platform.engine.tasks.context import TableResult
@@ -23,10 +23,6 @@ from sync_platform.model.tables import TableId
 from sync_platform.sinks.base import Change, Sink
 from sync_platform.state.checkpoints import Restoring
 from sync_platform.state.leases import lease, lease_available
-
-
-def _lease_name(job: Job) -> str:
-    return f"savepoints:{job.owner}"
 
 
 def _folder(job: Job, name: str) -> str:
@@ -42,7 +38,7 @@ def _configured(step: Step) -> list[Match]:
 def creating(step: Step, name: str) -> Iterator[Savepoint]:
     """Keeps the files, and gives the manifest. The savepoint exists once the block has stored that."""
     job, sink = step.job, step.platform.sink(step.job)
-    with lease(step.holder, _lease_name(job)):
+    with lease(step.holder, savepoints_lease(job)):
         refuse_while_restoring(step.checkpoints, job)
         if name in step.checkpoints.savepoint_names(job):
             raise SyncError(f"Savepoint {name!r} exists", "Choose another name, or delete it first.")
@@ -60,7 +56,7 @@ def creating(step: Step, name: str) -> Iterator[Savepoint]:
                 failpoints.reach("table-saved")
         if not saved:
             raise SyncError(f"No table of {job.name} has been synced", "Run the job first.")
-        yield Savepoint(job.owner, name, time.time(), folder, tuple(saved))
+        yield Savepoint(job.owner, name, time.time(), folder, tuple(saved), sink.keeps_rows)
 
 
 @dataclass(frozen=True)
@@ -74,12 +70,18 @@ class Restored:
 def restore(step: Step, savepoint: Savepoint, pattern: Pattern | None, dry_run: bool) -> list[Restored]:
     """Checks all the tables before it changes one. Until all are restored, the job syncs nothing."""
     job, sink = step.job, step.platform.sink(step.job)
+    if not (savepoint.has_rows and sink.keeps_rows):
+        raise SyncError(
+            f"Savepoint {savepoint.name!r} has positions only: this kind of sink can't put rows back",
+            "Restore the sink from its own backup, which has the positions too, or copy afresh with "
+            "`run --resync`. Nothing was changed.",
+        )
     targets = {match.listing.id: match.target for match in _configured(step)}
     chosen = [saved for saved in savepoint.tables if pattern is None or pattern.matches(saved.stamp.table)]
     if not chosen:
         raise SyncError(f"No table in savepoint {savepoint.name!r} matches", "Check --table.")
     report, wanted = [], []
-    with lease(step.holder, _lease_name(job)):
+    with lease(step.holder, savepoints_lease(job)):
         for saved in chosen:
             kept = targets.get(saved.stamp.table) == saved.target
             skipped = None if kept else "The job no longer syncs this table to this target."
@@ -136,7 +138,7 @@ def _put_back(step: Step, sink: Sink, folder: str, saved: SavedTable, epoch: int
 def delete(step: Step, name: str) -> None:
     job = step.job
     step.holder.wait(0)
-    with lease_available(step.holder, [_lease_name(job)]) as (taken, _):
+    with lease_available(step.holder, [savepoints_lease(job)]) as (taken, _):
         if not taken:
             raise SyncError(
                 f"A savepoint of {job.name} is being made or restored", "Try again when that is done."

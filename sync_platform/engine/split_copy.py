@@ -9,6 +9,7 @@ from dataclasses import replace
 from sync_platform.catalog.client import connect
 from sync_platform.engine.rounds import Rounds
 from sync_platform.engine.tasks.context import TableResult
+from sync_platform.engine.tasks.drafts import Draft
 from sync_platform.engine.tasks.syncing import NeedsSplits, Publish, ReadSplit
 from sync_platform.model import failpoints
 from sync_platform.model.errors import SyncError
@@ -34,9 +35,9 @@ class SplitCopy:
         self._save = save
         self._transferred: list[FinishedSplit] = []
 
-    def run(self) -> TableResult | None:
+    def run(self) -> TableResult | Draft | None:
         """None if the table can't be cut into splits. After an error, `copy` is what a new try can reuse."""
-        started, needed, source = time.time(), self._needed, self._rounds.context.source
+        started, needed, source = time.time(), self._needed, self._rounds.renewed().source
         # The snapshot's connection and the first lane are granted together, or two runs could each hold
         # one and wait for the other.
         reserved = int(source.shares_snapshots)
@@ -44,7 +45,7 @@ class SplitCopy:
         try:
             with connect(source) as session:
                 info = needed.shape.spec.info
-                by_key = needed.shape.spec.settings.mode == "incremental"
+                by_key = needed.shape.spec.settings.mode in ("incremental", "cdc")
                 size = self._rounds.context.split_size
                 size = min(size, max(size // 8, needed.size // _FEWEST_SPLITS))
                 splits = self.copy.splits if self.copy else session.splits(info, needed.size, size, by_key)
@@ -59,7 +60,7 @@ class SplitCopy:
                 self._read(self.copy, token, reserved)
         finally:
             self._claim.release()
-        return replace(self._publish(self.copy), seconds=time.time() - started)
+        return self._publish(self.copy, started)
 
     def _read(self, copy: Copy, token: str, reserved: int) -> None:
         needed, size = self._needed, max(self._needed.size // len(copy.splits), 8 << 20)
@@ -79,13 +80,13 @@ class SplitCopy:
                 if isinstance(result, SyncError):
                     raise result
 
-    def _publish(self, copy: Copy) -> TableResult:
+    def _publish(self, copy: Copy, started: float) -> TableResult | Draft:
         files = tuple(file for number in sorted(copy.finished) for file in copy.finished[number].files)
         rows = sum(file.rows for split in self._transferred for file in split.files)
         size = sum(split.bytes_read for split in self._transferred)
-        publish = Publish(self._needed.shape, copy.plan, files, rows, size, self._needed.catches_up)
-        (result,) = [result for outcomes in self._rounds.run([publish], tries=1) for _, result in outcomes]
+        publish = Publish(self._needed.shape, copy.plan, files, rows, size, self._needed.catches_up, started)
+        result = self._rounds.one(publish, tries=1)
         if isinstance(result, SyncError):
             raise result
-        assert isinstance(result, TableResult)
+        assert isinstance(result, TableResult | Draft)
         return result

@@ -6,20 +6,20 @@ import logging
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from sync_platform.catalog.client import CatalogClient, connect, open_source
+from sync_platform.catalog.client import CatalogClient, connect
 from sync_platform.config.matching import Match
 from sync_platform.config.project import Job
 from sync_platform.engine.checkpoints import Checkpoints
 from sync_platform.engine.platform import Platform
-from sync_platform.engine.rounds import TRIES, back_off
+from sync_platform.engine.rounds import TRIES, Rounds, back_off
 from sync_platform.engine.tasks.context import JobContext, Request, TableSpec
-from sync_platform.model.errors import SyncError
-from sync_platform.model.tables import TableId
+from sync_platform.model.errors import SyncError, Unreachable
+from sync_platform.model.tables import TableId, TableInfo
 from sync_platform.sinks.base import Sink
-from sync_platform.sources.base import Session
+from sync_platform.sources.base import Session, Survey
 from sync_platform.spark.cluster import Cluster
 from sync_platform.state.budget import Claim
 from sync_platform.state.holders import Holder
@@ -47,18 +47,41 @@ class Step:
     checkpoints: Checkpoints
 
     def context(self, request: Request | None = None) -> JobContext:
-        job, secrets = self.job, self.platform.secrets
+        job = self.job
         return JobContext(
             job.name,
             job.owner,
-            open_source(job, secrets),
+            self.catalog.source(job),
             self.platform.sink(job),
             job.settings.partitions.calendar(),
             job.settings.source.split_size,
             job.settings.read_limit,
+            changes := self.platform.change_files(job),
             request or Request(),
-            tuple(secrets.known),
+            tuple(self.platform.secrets.known),
+            (changes.location,) if job.captures and "://" not in changes.location else (),
         )
+
+    def renewed(self, context: JobContext, refused: bool = False) -> JobContext:
+        """With the credentials that hold now. If the last ones were `refused`, they are read again."""
+        if refused:
+            self.platform.secrets.forget()
+        source = self.catalog.source(self.job)
+        return replace(context, source=source, secrets=tuple(self.platform.secrets.known))
+
+    def rounds(
+        self, context: JobContext, claim: Claim, should_stop: Callable[[], bool] = lambda: False
+    ) -> Rounds:
+        sink_claim = (
+            self.platform.sink_claim(self.holder, self.job, context.sink) if context.sink.server else None
+        )
+        interval = self.job.checkpoint.interval
+        return Rounds(
+            self.cluster, context, self.holder.id, claim, sink_claim, interval, self.renewed, should_stop
+        )
+
+    def source_claim(self, context: JobContext) -> Claim:
+        return Claim(self.holder, context.source.server, self.job.settings.source.max_connections)
 
     @contextmanager
     def claim(self, context: JobContext) -> Iterator[Claim]:
@@ -67,7 +90,7 @@ class Step:
             # Runs of a job with a read limit take turns, so that the limit holds for them all together.
             if limit.rows_per_second or limit.bytes_per_second:
                 turn.resize(1, 1)
-            with Claim(self.holder, context.source.server, self.job.settings.source.max_connections) as claim:
+            with self.source_claim(context) as claim:
                 yield claim
 
     def can_split(self, context: JobContext) -> bool:
@@ -79,6 +102,7 @@ class Step:
     ) -> Iterator[tuple[list[T], int]]:
         """Yields items while their targets' leases are held, with the epoch. It holds none as it waits."""
         waiting = {lease_name(sink, target(item)): item for item in items}
+        assert len(waiting) == len(items)
         told = False
         while waiting:
             with lease_available(self.holder, waiting) as (taken, epoch):
@@ -94,35 +118,61 @@ class Step:
 
     def ask_source(self, context: JobContext, claim: Claim, question: Callable[[Session], T]) -> T:
         """Uses one connection of the budget, and tries again after a passing fault."""
-        failures = 0
-        while True:
+
+        def ask(context: JobContext) -> T:
             claim.resize(1, 1)
             try:
                 with connect(context.source) as session:
                     return question(session)
-            except SyncError as error:
-                failures += 1
-                if not error.retryable or failures == TRIES:
-                    raise
             finally:
                 claim.release()
+
+        return self.persist(context, ask)
+
+    def persist(self, context: JobContext, action: Callable[[JobContext], T]) -> T:
+        """Tries again after a passing fault, and after a refusal if the credentials have changed since."""
+        failures = 0
+        while True:
+            context = self.renewed(context)
+            try:
+                return action(context)
+            except SyncError as error:
+                failures += 1
+                refused = isinstance(error, Unreachable) and not error.retryable
+                rotated = refused and self.renewed(context, True).source.address != context.source.address
+                if not (error.retryable or rotated) or failures == TRIES:
+                    raise
             back_off(failures)
 
     def specs(
         self, context: JobContext, claim: Claim, matches: Sequence[Match], epoch: int
     ) -> dict[TableId, TableSpec]:
         """The tables as the source has them now. One that has gone is left out."""
-        tables, attempt = [match.listing.id for match in matches], uuid.uuid4().hex
+        return self.ask_source(context, claim, lambda session: self.describe(session, matches, epoch))
 
-        def describe(session: Session) -> dict[TableId, TableSpec]:
-            database, surveys = session.identity(), session.surveys(tables)
-            infos = self.catalog.describe(self.job, session, tables)
-            return {
-                table: TableSpec(
-                    infos[table], m.settings, m.target, database, epoch, attempt, surveys.get(table)
-                )
-                for table, m in zip(tables, matches, strict=True)
-                if table in infos
-            }
+    def describe(
+        self, session: Session, matches: Sequence[Match], epoch: int = 0
+    ) -> dict[TableId, TableSpec]:
+        tables, attempt = [m.listing.id for m in matches if m.listing.kind != "query"], uuid.uuid4().hex
+        database, surveys = session.identity(), session.surveys(tables) if tables else {}
+        infos = self.catalog.describe(self.job, session, tables) if tables else {}
+        for match in (match for match in matches if match.listing.kind == "query"):
+            infos[match.listing.id], surveys[match.listing.id] = _query(session, match), Survey(0)
+        return {
+            table: TableSpec(infos[table], m.settings, m.target, database, epoch, attempt, surveys.get(table))
+            for m in matches
+            if (table := m.listing.id) in infos
+        }
 
-        return self.ask_source(context, claim, describe)
+
+def _query(session: Session, match: Match) -> TableInfo:
+    info = TableInfo(match.listing.id, "query", match.listing.signature, (), query=match.settings.query)
+    try:
+        columns = session.describe_query(str(info.query))
+    except SyncError as error:
+        if error.retryable:
+            raise
+        return replace(info, error=error.cause)
+    if len({column.name for column in columns}) < len(columns):
+        return replace(info, error="Two of the query's columns have one name")
+    return replace(info, columns=columns)

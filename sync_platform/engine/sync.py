@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from sync_platform.config.matching import Match
+from sync_platform.engine.capture import Capture
+from sync_platform.engine.cdc import ChangeSync
 from sync_platform.engine.checkpoints import refuse_while_restoring
-from sync_platform.engine.rounds import TRIES, Rounds, Stopped, back_off
-from sync_platform.engine.split_copy import SplitCopy
+from sync_platform.engine.rounds import Stopped
+from sync_platform.engine.settling import Progress, Settler, result_of
 from sync_platform.engine.steps import GONE, Step
 from sync_platform.engine.tasks.context import JobContext, Request, TableResult
-from sync_platform.engine.tasks.syncing import NeedsSplits, SyncTable
 from sync_platform.model import failpoints
-from sync_platform.model.errors import Conflict, Damaged, Fenced, NewerFormat, SyncError, Unreachable, explain
-from sync_platform.model.positions import Checkpoint, Copy, FinishedSplit, Stamp
+from sync_platform.model.errors import Damaged, NewerFormat, SyncError, Unreachable, explain
+from sync_platform.model.positions import Checkpoint, Stamp
 from sync_platform.model.tables import TableId
 from sync_platform.state.budget import Claim
 
 log = logging.getLogger(__name__)
-Progress = Callable[[TableId, float, int], None]
-"""Is told how far a large table has come, as a fraction, and how many rows that took."""
 
 
 def describe_position(stamp: Stamp) -> str:
@@ -33,6 +34,11 @@ def describe_position(stamp: Stamp) -> str:
         return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
     position = stamp.position
+    if position.log:
+        at = position.log.at
+        return f"log {'{file}:{offset}'.format(**json.loads(at)) if at.startswith('{') else at}"
+    if position.parts is not None:
+        return f"{len(position.parts):,} files or partitions"
     if position.cursor:
         return f"cursor {position.cursor.high}" if position.cursor.high is not None else "no cursor value yet"
     if position.windows:
@@ -49,38 +55,61 @@ def status_of(result: TableResult) -> dict[str, Any]:
     return row | moved | {"rows": result.stamp.rows, "position": describe_position(result.stamp)}
 
 
+def record(step: Step, results: Sequence[TableResult], seconds: float, reported: Counter[TableId]) -> None:
+    """`reported` has the rows that were counted while their copy was going on."""
+    status, owner = step.platform.status, step.job.owner
+    status.update(owner, {result.table: status_of(result) for result in results})
+    rows = sum(max(0, result.rows_read - reported[result.table]) for result in results)
+    status.record_moved(
+        owner, step.holder.run_id, rows, sum(result.bytes_read for result in results), seconds
+    )
+
+
+def stop_signal(step: Step, scheduled: bool) -> Callable[[], bool]:
+    """A `scheduled` run heeds any stop. One that a person starts heeds only those that come after."""
+
+    def should_stop() -> bool:
+        since = step.platform.status.stopped().get(step.job.owner)
+        return since is not None and (scheduled or since >= step.holder.started)
+
+    return should_stop
+
+
 class SyncStep:
-    def __init__(self, step: Step, request: Request, scheduled: bool, progress: Progress) -> None:
-        """A `scheduled` run heeds any stop. One that a person starts heeds only those that come after."""
+    def __init__(
+        self, step: Step, request: Request, should_stop: Callable[[], bool], progress: Progress
+    ) -> None:
         self.seconds = 0.0
         """The time spent on data, without what the caller does with the results."""
         self._step = step
         self._job = step.job
         self._request = request
-        self._scheduled = scheduled
+        self._should_stop = should_stop
         self._progress = progress
         self._earlier: dict[TableId, Checkpoint] = {}
         self._notes: dict[TableId, str] = {}
+        self._reported = Counter[TableId]()
 
     def run(self, matches: Sequence[Match]) -> Generator[TableResult]:
         """Yields one result for each table, while that table's lease is still held."""
-        step, totals = self._step, Counter[str]()
+        step = self._step
         resumed = time.monotonic()
         for results in self._batches(matches):
             results = [self._annotated(result) for result in results]
-            step.platform.status.update(
-                self._job.owner, {result.table: status_of(result) for result in results}
-            )
-            self.seconds += time.monotonic() - resumed
-            for result in results:
-                totals.update(
-                    failed=result.status == "failed", rows_read=result.rows_read, bytes_read=result.bytes_read
-                )
-                yield result
+            seconds = time.monotonic() - resumed
+            record(step, results, seconds, self._reported)
+            self.seconds += seconds
+            yield from results
             resumed = time.monotonic()
-        step.platform.status.record_step(
-            self._job.owner, run_id=step.holder.run_id, tables=len(matches), seconds=self.seconds, **totals
+
+    def _advanced(self, table: TableId, fraction: float, rows: int) -> None:
+        status = self._step.platform.status
+        status.update(
+            self._job.owner, {table: {"status": "running", "rows_read": rows, "progress": fraction}}
         )
+        status.record_moved(self._job.owner, self._step.holder.run_id, rows - self._reported[table], 0, 0)
+        self._reported[table] = rows
+        self._progress(table, fraction, rows)
 
     def _annotated(self, result: TableResult) -> TableResult:
         notes = [self._notes[result.table]] if result.table in self._notes else []
@@ -114,46 +143,28 @@ class SyncStep:
                 for table, location in unfinished.items()
             ]
 
-    def _should_stop(self) -> bool:
-        since = self._step.platform.status.stopped().get(self._job.owner)
-        return since is not None and (self._scheduled or since >= self._step.holder.started)
-
     def _sync(
         self, context: JobContext, claim: Claim, matches: Sequence[Match], epoch: int
     ) -> Iterator[list[TableResult]]:
         step, job = self._step, self._job
-        running = {"status": "running", "holder": step.holder.id}
+        running = {"status": "running", "holder": step.holder.id, "progress": None}
         step.platform.status.update(job.owner, {match.listing.id: running for match in matches})
         failpoints.reach("lease-taken")
         errors = self._load_checkpoints([match.listing.id for match in matches])
-        specs = step.specs(context, claim, matches, epoch)
-        errors |= {match.listing.id: GONE for match in matches if match.listing.id not in specs}
-        yield [TableResult(table, "", "failed", error=error) for table, error in errors.items()]
+        logged = [m for m in matches if m.settings.mode == "cdc" and m.listing.id not in errors]
+        polled = [m for m in matches if m.settings.mode != "cdc" and m.listing.id not in errors]
+        specs = step.specs(context, claim, polled, epoch) if polled else {}
+        errors |= {match.listing.id: GONE for match in polled if match.listing.id not in specs}
+        yield [result_of(table, error) for table, error in errors.items()]
 
-        rounds = Rounds(
-            step.cluster, context, step.holder.id, claim, job.checkpoint.interval, self._should_stop
-        )
-        work = [
-            SyncTable(
-                specs[table],
-                (specs[table].survey or match.listing).size,
-                step.can_split(context),
-                earlier.copy if earlier else None,
-            )
-            for match in matches
-            if (table := match.listing.id) not in errors
-            for earlier in [self._earlier.get(table)]
-        ]
-        left_over: list[tuple[SyncTable, object]] = []
-        for outcomes in rounds.run(work):
-            left_over += [pair for pair in outcomes if isinstance(pair[1], NeedsSplits | Fenced)]
-            yield [
-                _result(item, result)
-                for item, result in outcomes
-                if not isinstance(result, NeedsSplits | Fenced)
-            ]
-        for item, outcome in left_over:
-            yield [_result(item, self._finish(rounds, claim, item, outcome))]
+        rounds = step.rounds(context, claim, self._should_stop)
+        settler = Settler(step, rounds, claim, self._earlier, self._advanced)
+        work = [settler.copy_of(specs[m.listing.id], m.listing.size) for m in polled if m.listing.id in specs]
+        for outcomes in settler.run(work):
+            yield [result_of(item.spec.id, outcome) for item, outcome in outcomes]
+        if logged:
+            with closing(Capture(step, context, logged)) as capture:
+                yield from ChangeSync(step, capture, settler).run([m.listing.id for m in logged], epoch)
 
     def _load_checkpoints(self, tables: Sequence[TableId]) -> dict[TableId, SyncError]:
         """Syncing needs no checkpoint, so only one from a newer release fails its table."""
@@ -173,47 +184,3 @@ class SyncStep:
             cause = explain(error, self._step.platform.secrets.known).cause
             log.warning("Checkpoints can't be read, so the targets' own positions are used: %s", cause)
         return errors
-
-    def _finish(self, rounds: Rounds, claim: Claim, item: SyncTable, outcome: object) -> object:
-        """Sees a table through that one go in a lane did not settle."""
-        failures = 0
-        while isinstance(outcome, NeedsSplits | Fenced):
-            if isinstance(outcome, Fenced):
-                # Every round checks the lease. If it is still ours, the other writer's clock was ahead.
-                item = replace(item, spec=replace(item.spec, epoch=outcome.epoch + 1))
-            else:
-                copy = SplitCopy(outcome, rounds, claim, self._saver(rounds.context, item))
-                try:
-                    if result := copy.run():
-                        return result
-                    item = replace(item, may_split=False)
-                except SyncError as error:
-                    failures += 1
-                    if not error.retryable or failures == TRIES:
-                        return explain(error, rounds.context.secrets)
-                    log.warning(
-                        "%s: %s. Trying again.", item.spec.id, explain(error, rounds.context.secrets).cause
-                    )
-                    item = replace(item, unfinished=None if isinstance(error, Conflict) else copy.copy)
-                    back_off(failures)
-            (outcome,) = [result for outcomes in rounds.run([item]) for _, result in outcomes]
-        return outcome
-
-    def _saver(self, context: JobContext, item: SyncTable) -> Callable[[Copy, list[FinishedSplit]], None]:
-        table, step = item.spec.id, self._step
-        blank = Checkpoint(self._job.owner, table, context.sink.target(item.spec.target).location)
-
-        def save(copy: Copy, transferred: list[FinishedSplit]) -> None:
-            step.checkpoints.save(self._job, replace(self._earlier.get(table, blank), copy=copy))
-            rows = sum(file.rows for split in transferred for file in split.files)
-            step.platform.status.update(self._job.owner, {table: {"status": "running", "rows_read": rows}})
-            self._progress(table, len(copy.finished) / len(copy.splits), rows)
-
-        return save
-
-
-def _result(item: SyncTable, outcome: object) -> TableResult:
-    if isinstance(outcome, TableResult):
-        return outcome
-    assert isinstance(outcome, SyncError)
-    return TableResult(item.spec.id, "", "failed", error=outcome)

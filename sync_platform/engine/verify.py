@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from sync_platform.catalog.client import connect
 from sync_platform.config.matching import Match
-from sync_platform.engine.rounds import Rounds, assignments, lanes_worth, map_lanes, pack
+from sync_platform.engine.capture import Capture
+from sync_platform.engine.rounds import assignments, lanes_worth, map_lanes, pack
 from sync_platform.engine.steps import GONE, Step
 from sync_platform.engine.tasks import cursors, printing, windows
 from sync_platform.engine.tasks.comparing import (
@@ -19,14 +20,16 @@ from sync_platform.engine.tasks.comparing import (
     Comparison,
     Findings,
     HashFunction,
-    Repair,
     SourceSide,
     TargetSide,
 )
 from sync_platform.engine.tasks.context import TableSpec
 from sync_platform.engine.tasks.lane import Work
+from sync_platform.engine.tasks.mending import Explain, Repair, StageAll
 from sync_platform.engine.tasks.planning import changed_settings, check_owner, resolved_shape
 from sync_platform.engine.tasks.shape import schema_changes
+from sync_platform.engine.transforms import Transforms
+from sync_platform.engine.verdicts import KINDS, SAMPLES, Verdict, describe_differences
 from sync_platform.model.errors import SyncError, explain
 from sync_platform.model.positions import Checkpoint, Staged, Stamp
 from sync_platform.model.selections import Read, Slice, Split
@@ -37,31 +40,12 @@ from sync_platform.state.budget import Claim
 if TYPE_CHECKING:
     from pyspark.sql.connect.session import SparkSession
 
-KINDS = ("missing", "extra", "changed")
 _ROWS_PER_BUCKET = 500_000
-_SAMPLES = 10
 _CHEAP_ROW_BYTES = 20
 _MAY_BE_STALE = (
     "This source can't tell which rows changed since the last sync. If it is being written to, run the job "
     "and verify again."
 )
-
-
-@dataclass(frozen=True)
-class Verdict:
-    table: TableId
-    location: str
-    status: str
-    rows_read: int = 0
-    missing: int = 0
-    extra: int = 0
-    changed: int = 0
-    pending: int = 0
-    """Rows that differ because the source has changed since the last sync. The next one brings them."""
-    repaired: int = 0
-    samples: dict[str, list[Any]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    error: SyncError | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +55,8 @@ class _Prepared:
     size: int
     splits: Sequence[Split]
     edited: bool
+    transformed: tuple[Staged, ...] | None = None
+    """The source's rows, where the table has a transform."""
 
 
 class VerifyStep:
@@ -84,12 +70,12 @@ class VerifyStep:
         unfinished = {match.listing.id: context.sink.target(match.target).location for match in matches}
         try:
             with step.claim(context) as claim:
-                # Comparing reads one fixed version of the target, so only a repair keeps syncs waiting.
-                turns = (
-                    step.in_turn(context.sink, matches, lambda m: m.target)
-                    if self._repair
-                    else [(matches, 0)]
-                )
+                self._claim, self._rounds = claim, step.rounds(context, claim)
+                # Where the sink has versions and nothing is written, syncs need not wait. Change files
+                # must stay, though, until they have explained what differs.
+                fixed = context.sink.keeps_rows and not self._repair
+                free = fixed and not any(m.settings.mode == "cdc" or m.settings.transform for m in matches)
+                turns = [(matches, 0)] if free else step.in_turn(context.sink, matches, lambda m: m.target)
                 for leased, epoch in turns:
                     for verdict in self._verify(claim, leased, epoch):
                         self._record(verdict)
@@ -113,15 +99,42 @@ class VerifyStep:
         )
         prepared, errors = self._prepare_all(claim, list(specs.values()))
         yield from (Verdict(table, "", "failed", error=error) for table, error in errors.items())
+        for table in (table for table in prepared if table.comparison.spec.settings.transform):
+            yield self._verify_transformed(claim, table)
+        prepared = [table for table in prepared if not table.comparison.spec.settings.transform]
         whole = [table for table in prepared if not table.splits]
         for group in ([whole] if whole else []) + [[table] for table in prepared if table.splits]:
-            found = self._compare(claim, group)
-            for table in group:
-                outcome = found.get(table.comparison.number, Findings())
-                if isinstance(outcome, SyncError):
-                    yield Verdict(table.comparison.spec.id, "", "failed", error=outcome)
-                else:
-                    yield self._judge(claim, table, outcome)
+            yield from self._verdicts(claim, group)
+
+    def _verdicts(self, claim: Claim, tables: Sequence[_Prepared]) -> Iterator[Verdict]:
+        found = self._compare(tables)
+        for table in tables:
+            outcome = found.get(table.comparison.number, Findings())
+            if isinstance(outcome, SyncError):
+                yield Verdict(table.comparison.spec.id, "", "failed", error=outcome)
+            else:
+                yield self._judge(claim, table, outcome)
+
+    def _verify_transformed(self, claim: Claim, table: _Prepared) -> Verdict:
+        comparison, staged = table.comparison, list[Staged]()
+        spec, inputs, transforms = comparison.spec, comparison.stamp.inputs, Transforms(self._rounds)
+        try:
+            if isinstance(raw := self._rounds.one(StageAll(comparison)), SyncError):
+                raise raw
+            assert isinstance(raw, tuple)
+            staged += raw
+            output = transforms.output(spec, inputs)
+            staged += (transformed := transforms.stage(spec, inputs, raw))
+            names = {field.name for field in comparison.key} if output.keeps else set()
+            key = tuple(field for field in output.fields if field.name in names)
+            comparison = replace(comparison, fields=output.fields, key=key, recent=None)
+            (verdict,) = self._verdicts(
+                claim, [replace(table, comparison=comparison, splits=(), transformed=transformed)]
+            )
+        except SyncError as error:
+            verdict = Verdict(spec.id, "", "failed", error=explain(error, self._context.secrets))
+        self._context.sink.target(spec.target).discard(staged)
+        return verdict
 
     def _prepare_all(
         self, claim: Claim, specs: list[TableSpec]
@@ -153,7 +166,7 @@ class VerifyStep:
         stamp = head.stamp
         if changed := changed_settings(shape, stamp):
             raise SyncError(f"These changed since the last sync: {', '.join(changed)}", "Run the job first.")
-        if changes := schema_changes(stamp.fields, shape.fields(stamp.fields))[0]:
+        if changes := schema_changes(stamp.source_fields, shape.fields(stamp.source_fields))[0]:
             raise SyncError(
                 f"The columns changed since the last sync: {'; '.join(changes)}", "Run the job first."
             )
@@ -163,13 +176,19 @@ class VerifyStep:
             # Rows may arrive above the position while they are being compared.
             ahead = cursors.segments(position.floor, position.high)[1]
             recent = cursors.union([ahead, *cursors.changed_segments(session, read, position)])
+        elif (parts := stamp.position.parts) is not None:
+            now = session.versions(spec.info)
+            # An `incremental` table keeps the rows of a file that is gone.
+            recent = Slice(
+                parts=tuple(part for part in parts.keys() | now.keys() if parts.get(part) != now.get(part))
+            )
         elif synced := stamp.position.windows:
             recent = windows.open_slice(context.calendar, read, synced)
             read = replace(
                 read,
                 slice=windows.slice_of(context.calendar, read, synced.covered, windows.has_nulls(synced)),
             )
-        by_source = {field.source: field for field in stamp.fields}
+        by_source = {field.source: field for field in stamp.source_fields}
         fields, key = (
             tuple(by_source[column.name] for column in part) for part in (shape.columns, shape.key)
         )
@@ -180,21 +199,24 @@ class VerifyStep:
         comparison = Comparison(number, spec, stamp, read, fields, key, recent, 1 + rows // _ROWS_PER_BUCKET)
         return _Prepared(comparison, target.files(head.version), survey.size, splits, head.edited)
 
-    def _compare(self, claim: Claim, tables: Sequence[_Prepared]) -> dict[int, Findings | SyncError]:
-        step, context = self._step, self._context
+    def _compare(self, tables: Sequence[_Prepared]) -> dict[int, Findings | SyncError]:
+        step, context = self._step, self._rounds.renewed()
         reserved = int(bool(tables[0].splits) and context.source.shares_snapshots)
-        step.cluster.session()
-        lanes = claim.resize(reserved + 1, reserved + step.cluster.most_lanes) - reserved
-        try:
-            with connect(context.source) if tables[0].splits else nullcontext() as session:
-                copy = session.begin_copy(tables[0].comparison.spec.info) if session else None
-                if session and not reserved:
-                    session.close()
-                work = [item for table in tables for item in _sides(table, copy)]
-                function = HashFunction(assignments(context, pack(work, min(lanes, lanes_worth(work))), 0))
-                rows = step.cluster.run(step.holder.id, lambda spark: _shuffle(spark, function, tables))
-        finally:
-            claim.release()
+        with (
+            self._rounds.lanes(step.cluster.most_lanes, True, reserved) as lanes,
+            connect(context.source) if tables[0].splits else nullcontext() as session,
+        ):
+            copy = session.begin_copy(tables[0].comparison.spec.info) if session else None
+            if session and not reserved:
+                session.close()
+            work = [item for table in tables for item in _sides(table, copy)]
+            function = HashFunction(assignments(context, pack(work, min(lanes, lanes_worth(work))), 0))
+            rows = (
+                step.cluster.run(step.holder.id, lambda spark: _shuffle(spark, function, tables))
+                if work
+                else []
+            )
+        self._claim.release()
         found: dict[int, Findings | SyncError] = {}
         for number, _, data in rows:
             outcome, so_far = pickle.loads(data), found.setdefault(number, Findings())
@@ -208,7 +230,9 @@ class VerifyStep:
         comparison, counts = table.comparison, findings.counts
         real = list(KINDS)
         recent = [f"recent {kind}" for kind in KINDS]
-        mark = comparison.stamp.position.mark
+        mark = None if table.transformed is not None else comparison.stamp.position.mark
+        if comparison.stamp.position.log and any(counts[kind] for kind in KINDS):
+            self._set_aside_waiting(comparison, findings)
         if any(counts[kind] for kind in recent) and not mark and not self._source_moved(claim, comparison):
             real += recent
         if mark and comparison.spec.info.addressable and not table.edited:
@@ -229,24 +253,43 @@ class VerifyStep:
             totals["extra"],
             totals["changed"],
             pending=sum(counts[kind] for kind in (*KINDS, *recent) if kind not in real),
-            samples={kind: [_sample(comparison, k) for k in sorted(keys[kind])[:_SAMPLES]] for kind in KINDS},
+            samples={kind: [_sample(comparison, k) for k in sorted(keys[kind])[:SAMPLES]] for kind in KINDS},
         )
         if verdict.status == "ok":
             return verdict
         if self._repair:
             most = _most_keys(comparison)
             complete = all(len(findings.keys.get(name, ())) < most or counts[name] <= most for name in real)
-            return self._mend(
-                claim, comparison, verdict, [k for kind in KINDS for k in keys[kind]] if complete else None
-            )
-        blind = (
-            comparison.recent is None and not (mark and comparison.spec.info.addressable) and not table.edited
+            return self._mend(table, verdict, [k for kind in KINDS for k in keys[kind]] if complete else None)
+        dated = (
+            comparison.recent is not None
+            or comparison.stamp.position.log
+            or (mark and comparison.spec.info.addressable)
         )
-        return replace(verdict, notes=(_MAY_BE_STALE,) if blind else ())
+        return verdict if dated or table.edited else replace(verdict, notes=(_MAY_BE_STALE,))
+
+    def _set_aside_waiting(self, comparison: Comparison, findings: Findings) -> None:
+        """Counts the rows that captured changes are waiting for as recent."""
+        with closing(Capture(self._step, self._context, ())) as capture:
+            spec = capture.run().get(comparison.spec.id)
+        if not isinstance(spec, TableSpec):
+            return
+        keys = tuple(key for kind in KINDS for key in findings.keys.get(kind, ()))
+        if isinstance(waiting := self._rounds.one(Explain(comparison, spec, keys)), SyncError):
+            raise waiting
+        for kind in KINDS:
+            sampled = findings.keys.get(kind, [])
+            rest = [key for key in sampled if isinstance(waiting, set) and key not in waiting]
+            explained = len(sampled) - len(rest) if rest else findings.counts[kind]
+            findings.keys[kind] = rest
+            findings.counts.update({kind: -explained, f"recent {kind}": explained})
 
     def _source_moved(self, claim: Claim, comparison: Comparison) -> bool:
         """Whether the next sync will find anything new among the recent rows."""
         position, read = comparison.stamp.position, replace(comparison.read, slice=None)
+
+        if position.log or position.parts is not None:
+            return True
 
         def moved(session: Session) -> bool:
             if position.cursor:
@@ -256,13 +299,9 @@ class VerifyStep:
 
         return self._step.ask_source(self._context, claim, moved)
 
-    def _mend(
-        self, claim: Claim, comparison: Comparison, verdict: Verdict, keys: list[str] | None
-    ) -> Verdict:
-        step, job = self._step, self._step.job
-        rounds = Rounds(step.cluster, self._context, step.holder.id, claim, job.checkpoint.interval)
-        repair = Repair(comparison, None if keys is None else tuple(keys))
-        (stamp,) = [result for outcomes in rounds.run([repair]) for _, result in outcomes]
+    def _mend(self, table: _Prepared, verdict: Verdict, keys: list[str] | None) -> Verdict:
+        step, job, comparison = self._step, self._step.job, table.comparison
+        stamp = self._rounds.one(Repair(comparison, None if keys is None else tuple(keys), table.transformed))
         if isinstance(stamp, SyncError):
             return replace(verdict, status="failed", error=stamp)
         assert isinstance(stamp, Stamp)
@@ -271,21 +310,19 @@ class VerifyStep:
         return replace(verdict, status="ok", repaired=verdict.missing + verdict.extra + verdict.changed)
 
 
-def describe_differences(verdict: Verdict) -> str:
-    counts = ", ".join(f"{getattr(verdict, kind)} {kind}" for kind in KINDS)
-    return f"Rows differ from the source: {counts}. Mend them with `verify --repair`."
-
-
 def _most_keys(comparison: Comparison) -> int:
-    return max(_SAMPLES, MOST_KEYS // comparison.buckets)
+    return max(SAMPLES, MOST_KEYS // comparison.buckets)
 
 
 def _sides(table: _Prepared, copy: str | None) -> list[Work]:
     comparison = table.comparison
     reads: list[Read] = [replace(comparison.read, split=split) for split in table.splits] or [comparison.read]
     rows = max(1, sum(file.rows for file in table.files))
+    sources: list[Work] = [SourceSide(comparison, read, copy, table.size // len(reads)) for read in reads]
+    if table.transformed is not None:
+        sources = [TargetSide(comparison, file, file.size, in_source=True) for file in table.transformed]
     return [
-        *(SourceSide(comparison, read, copy, table.size // len(reads)) for read in reads),
+        *sources,
         *(TargetSide(comparison, file, table.size * file.rows // rows // 2) for file in table.files),
     ]
 

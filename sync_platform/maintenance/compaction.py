@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from sync_platform.engine.rounds import Rounds
 from sync_platform.engine.steps import Step, lease_name
 from sync_platform.engine.tasks.compacting import Compact, Compacted
 from sync_platform.model.errors import SyncError
@@ -27,7 +26,7 @@ def compact(step: Step) -> Iterator[Outcome]:
     """A table that is being synced is left for next time."""
     job, context = step.job, step.context()
     matches, _ = step.platform.match(job, step.catalog.cached(job) or {})
-    rounds = Rounds(step.cluster, context, step.holder.id, None, job.checkpoint.interval)
+    rounds = step.rounds(context, step.source_claim(context))
     for start in range(0, len(matches), _TABLES_AT_ONCE):
         named = {
             lease_name(context.sink, match.target): match

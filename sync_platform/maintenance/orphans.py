@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 
 from sync_platform.config.matching import Match
 from sync_platform.config.project import Job
 from sync_platform.engine.platform import Platform
 from sync_platform.engine.steps import lease_name
+from sync_platform.maintenance.captures import CaptureSearch
+from sync_platform.maintenance.items import Item, Orphan
 from sync_platform.model.errors import Damaged, SyncError, explain
 from sync_platform.model.positions import Staged
 from sync_platform.sinks.base import Sink
@@ -22,18 +23,6 @@ from sync_platform.state.leases import lease_available, unheld
 
 log = logging.getLogger(__name__)
 _TABLES_AT_ONCE = 50
-
-
-@dataclass(frozen=True)
-class Item:
-    """Something that a cleanup removes."""
-
-    path: str
-    size: int
-    reason: str
-
-
-Orphan = tuple[Item, Callable[[], object]]
 
 
 def clean(platform: Platform, holder: Holder, dry_run: bool) -> Iterator[Item]:
@@ -52,6 +41,7 @@ class _Search:
         self._started = time.time()
         self._before = self._started - platform.settings.cleanup.orphan_grace_minutes * 60
         self._files = platform.checkpoint_files
+        self._captures = CaptureSearch(platform, holder, self._before)
 
     def orphans(self) -> Iterator[Orphan]:
         platform = self._platform
@@ -66,6 +56,8 @@ class _Search:
         for job in jobs:
             if matches := known[job.owner]:
                 yield from self._targets(job, matches)
+                yield from self._captures.unwanted(job, matches)
+        yield from self._captures.slots(jobs)
 
     def _matches(self, job: Job) -> list[Match] | None:
         """None when it can't be known what the job's tables are."""
@@ -134,7 +126,8 @@ class _Search:
         head = target.head()
         if head is not None and (head.owner != job.owner or head.stamp is None):
             return []
-        return [
+        applied = self._captures.applied(job, head.stamp) if head and head.stamp else []
+        return applied + [
             (Item(target.location, leftover.size, leftover.reason), partial(target.remove, leftover))
             for leftover in target.leftovers(head, self._before, self._resumable(job, match))
         ]

@@ -46,6 +46,10 @@ class Fenced(SyncError):
     epoch = 0
 
 
+class Gap(SyncError):
+    """Changes that a table needs are gone from the log, or from the change files."""
+
+
 class Damaged(SyncError):
     """A stored document is cut short, or fails its checksum."""
 
@@ -55,6 +59,7 @@ class NewerFormat(SyncError):
 
 
 _URL_PASSWORD = re.compile(r"(://[^:/@\s]*:)\S*(@)")
+_OPTION_PASSWORD = re.compile(r"(?i)([?;&:]password=)[^;&\s]+")
 _SHORTEST_SECRET = 4
 
 
@@ -63,7 +68,7 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
-    return _URL_PASSWORD.sub(r"\1***\2", text)
+    return _OPTION_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***\2", text))
 
 
 def explain(error: BaseException, secrets: Iterable[str] = ()) -> SyncError:

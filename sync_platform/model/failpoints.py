@@ -26,6 +26,9 @@ Point = Literal[
     "log-written",
     "before-seal",
     "after-seal",
+    "changes-written",
+    "changes-published",
+    "changes-acknowledged",
     "table-saved",
     "table-restored",
 ]

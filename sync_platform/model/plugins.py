@@ -10,6 +10,11 @@ from sync_platform.model.errors import ConfigError
 
 
 @cache
+def has_plugin(kind: str, name: str) -> bool:
+    return name in entry_points(group=f"sync_platform.{kind}s").names
+
+
+@cache
 def load_plugin(kind: str, name: str) -> Any:
     """The class that the entry point `name` of the group `sync_platform.<kind>s` names."""
     known = entry_points(group=f"sync_platform.{kind}s")

@@ -8,6 +8,7 @@ from sync_platform.model.selections import Digest, Slice, Split
 from sync_platform.model.tables import TableId
 
 RESCUED = "_sync_rescued"
+DELETED = "_sync_deleted_at"
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,28 @@ class WindowPosition:
 
 
 @dataclass(frozen=True)
+class LogPosition:
+    """The table has every change of a capture's stream, up to the end of a segment."""
+
+    stream: str
+    segment: int
+    at: str
+    """The same place in the database's terms: an LSN, or a binlog file, offset and GTIDs."""
+    marks: dict[str, str] = field(default_factory=dict)
+    """What the source knows of the table's storage, which shows the changes that its log leaves out."""
+    young: tuple[str, ...] = ()
+    """Columns that were added empty since the copy. Changes from before then lack them."""
+
+
+@dataclass(frozen=True)
 class Position:
     cursor: CursorPosition | None = None
     windows: WindowPosition | None = None
     mark: str | None = None
     """The source's note of when it was read, by which it can tell the rows changed since."""
+    log: LogPosition | None = None
+    parts: dict[str, str] | None = None
+    """The version of each file or partition that the target has."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +102,12 @@ class Stamp:
     version: int = 0
     rows: int = 0
     has_rescued: bool = False
+    inputs: tuple[Field, ...] = ()
+    """The columns that a transform was given. `fields` are then those that it gave back."""
+
+    @property
+    def source_fields(self) -> tuple[Field, ...]:
+        return self.inputs or self.fields
 
 
 @dataclass(frozen=True)
@@ -161,3 +185,5 @@ class Savepoint:
     folder: str
     """Where the sink keeps the files."""
     tables: tuple[SavedTable, ...]
+    has_rows: bool = True
+    """False when the sink can't keep rows, and so this only records positions."""

@@ -61,6 +61,8 @@ def identities(table: pa.Table, key: Sequence[Field], fields: Sequence[Field]) -
 def in_slice(table: pa.Table, cursor: Field, rows: Slice) -> pa.Array:
     """Which rows are in a slice of windows. A text cursor is read as ISO 8601."""
     (cells,) = take_apart(table, [cursor]).values()
+    if rows.parts:
+        return pc.is_in(cells.array, pa.array(rows.parts))
     array = convert(cells, "timestamp_ntz").array if cursor.type == "string" else cells.array
     times = array.view(_NAIVE) if pa.types.is_timestamp(array.type) else array.cast(_NAIVE)
     found = pc.is_null(times) if rows.nulls or rows.unheld else pa.repeat(False, len(times))

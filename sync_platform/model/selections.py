@@ -28,8 +28,11 @@ class Slice:
     unheld: bool = False
     """Also every row whose cursor is rescued, and so is null in the target."""
 
+    parts: tuple[str, ...] = ()
+    """For a table that is made of files or partitions: the rows of those with these names."""
+
     def __bool__(self) -> bool:
-        return bool(self.spans) or self.nulls or self.unheld
+        return bool(self.spans or self.parts) or self.nulls or self.unheld
 
 
 @dataclass(frozen=True)

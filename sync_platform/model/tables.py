@@ -30,7 +30,7 @@ class Column:
     nullable: bool = True
 
 
-TableKind = Literal["table", "view", "partition"]
+TableKind = Literal["table", "view", "partition", "query"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,19 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Part:
+    """A file, or a partition's folder."""
+
+    name: str
+    location: str
+    format: dict[str, str]
+    values: dict[str, str | None]
+    """Of the columns that the files don't hold, because their path does."""
+    version: str = ""
+    columns: tuple[Column, ...] = ()
+
+
+@dataclass(frozen=True)
 class TableInfo:
     id: TableId
     kind: TableKind
@@ -58,6 +71,10 @@ class TableInfo:
     """Whether rows have a physical address that a query may use, such as `ctid` or `rowid`."""
     error: str | None = None
     """Why the table can't be described, for example a view over a dropped table."""
+    query: str | None = None
+    parts: tuple[Part, ...] = ()
+    part_column: str | None = None
+    """For a table that is made of parts, the column that names each row's."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

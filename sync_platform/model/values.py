@@ -49,12 +49,31 @@ def arrow_type(kind: str) -> pa.DataType:
     return _ARROW[kind]
 
 
+def kind_of(arrow: pa.DataType) -> str | None:
+    """The inverse of `arrow_type`, or None for a type that no column has."""
+    if pa.types.is_decimal128(arrow):
+        return types.decimal(arrow.precision, arrow.scale)
+    if pa.types.is_list(arrow):
+        element = kind_of(arrow.value_type)
+        return f"array<{element}>" if element and not types.element(element) else None
+    return next((kind for kind, known in _ARROW.items() if known == arrow), None)
+
+
 @dataclass
 class Cells:
     """One column of a batch. A rescued value is null in `array`, and text in `rescued`, by row number."""
 
     array: pa.Array
     rescued: dict[int, str] = field(default_factory=dict)
+
+
+def rescuing(cells: Cells, unfit: pa.Array) -> Cells:
+    """The same cells, with those that `unfit` marks rescued."""
+    if not (unfit := pc.fill_null(unfit, False)).true_count:
+        return cells
+    texts = {row: as_text(cells.array[row].as_py()) for row in pc.indices_nonzero(unfit).to_pylist()}
+    kept = pa.array([None if row in texts else row for row in range(len(unfit))], pa.int64())
+    return Cells(cells.array.take(kept), cells.rescued | texts)
 
 
 def as_text(value: object) -> str:
@@ -109,6 +128,15 @@ def convert(cells: Cells, kind: str) -> Cells:
         return cells
     if not cells.rescued and _widens(array.type, wanted):
         return Cells(array.cast(wanted))
+    if (
+        array.type == pa.string()
+        and kind in types.FLOATS | types.INTEGERS | types.TIMES
+        and not cells.rescued
+    ):
+        # Where Arrow prints each value back as it was given, nothing was lost, and the slow way is spared.
+        parsed = from_text(array, kind)
+        if kind != "float" and (parsed.rescued or parsed.array.cast(pa.string()).equals(array)):
+            return parsed
     values = array.to_pylist()
     for row, text in cells.rescued.items():
         values[row] = text

@@ -9,11 +9,11 @@ from typing import Any
 
 import dagster as dg
 
-from sync_platform.catalog.client import Tables
+from sync_platform.catalog.client import Tables, info_of
 from sync_platform.config.matching import Match
 from sync_platform.config.project import Job
 from sync_platform.engine.platform import Platform
-from sync_platform.engine.sync import SyncStep
+from sync_platform.engine.sync import SyncStep, stop_signal
 from sync_platform.engine.tasks.context import Request, TableResult, TableSpec
 from sync_platform.engine.tasks.shape import shape_of
 from sync_platform.model.errors import SyncError
@@ -22,7 +22,7 @@ from sync_platform.orchestration import internals, naming, partitions
 from sync_platform.orchestration.grouping import Group, group_tables, output_name
 from sync_platform.orchestration.io_manager import Synced, column_schema, metadata_of
 from sync_platform.orchestration.observer import Observer
-from sync_platform.orchestration.resources import logging_to, step_of
+from sync_platform.orchestration.resources import logging_to, note_stopped, step_of
 
 _NAMED_FAILURES = 10
 
@@ -34,6 +34,9 @@ def table_assets(
 
 
 def _columns(match: Match, info: TableInfo) -> list[tuple[str, str]]:
+    """A transform's and a query's are known only once it has run."""
+    if match.settings.transform:
+        return []
     try:
         fields = shape_of(TableSpec(info, match.settings, match.target, "")).fields()
     except SyncError:
@@ -46,7 +49,7 @@ def _spec(job: Job, match: Match, info: TableInfo) -> dg.AssetSpec:
         dg.AssetKey(match.asset_key),
         description=f"A copy of the table, in {match.settings.mode} mode.",
         group_name=naming.identifier(job),
-        kinds={"deltalake"},
+        kinds={"deltalake" if job.settings.sink.type == "delta" else "sql"},
         metadata={
             "dagster/column_schema": column_schema(_columns(match, info)),
             "dagster/table_name": str(info.id),
@@ -65,7 +68,7 @@ def _step(
         description=f"Syncs tables of the job {job.name}.",
         outs={
             name: dg.AssetOut.from_spec(
-                _spec(job, match, tables[match.listing.id].info),
+                _spec(job, match, info_of(tables, match.listing)),
                 is_required=False,
                 io_manager_key=naming.IO_MANAGER,
             )
@@ -107,9 +110,11 @@ def _sync(
 ) -> Iterator[dg.Output[Synced]]:
     request = _request(context, job)
     step = step_of(platform, job, context.resources)
-    engine = SyncStep(step, request, naming.SCHEDULED_TAG in context.run.tags, observer.advanced)
+    # Read afresh, since a run that is stopped while it waits in the queue gets the tag then.
+    tags = (context.instance.get_run_by_id(context.run.run_id) or context.run).tags
+    engine = SyncStep(step, request, stop_signal(step, naming.SCHEDULED_TAG in tags), observer.advanced)
     keys = {match.listing.id: dg.AssetKey(match.asset_key) for match in matches}
-    failures = []
+    failures, stopped = [], False
     with closing(engine.run(matches)) as results:
         for result in results:
             if result.status == "ok":
@@ -123,7 +128,10 @@ def _sync(
             elif result.status == "failed":
                 failures.append(f"{result.table}: {result.error}")
                 context.log.error(failures[-1])
+            stopped = stopped or result.status == "stopped"
             observer.finished(result)
+    if stopped:
+        note_stopped(context.op_execution_context, job)
     observer.step_ended(engine.seconds)
     # An error ends the step, so it comes after every good table has been recorded.
     if failures:

@@ -19,6 +19,7 @@ from sync_platform.model.errors import SyncError
 from sync_platform.orchestration import naming, schedules, sensors, upkeep
 from sync_platform.orchestration.assets import table_assets
 from sync_platform.orchestration.checks import table_checks
+from sync_platform.orchestration.following import follow_job, follow_sensor
 from sync_platform.orchestration.io_manager import io_manager_for
 from sync_platform.orchestration.loaded import LoadedJob, asset_job
 from sync_platform.orchestration.observer import Observer
@@ -59,7 +60,7 @@ def resources(platform: Platform, jobs: Sequence[LoadedJob]) -> dict[str, Any]:
                 raise loaded.job.error(("asset-key",), cause, "Add {job} to the template.")
     return {
         naming.IO_MANAGER: io_manager_for(platform, tables),
-        **shared_resources(platform, frozenset(tables)),
+        **shared_resources(platform, {key: job.name for key, (job, _) in tables.items()}),
     }
 
 
@@ -91,7 +92,13 @@ def definitions_for(
     conf: str | os.PathLike[str] | None, home: str | os.PathLike[str] | None
 ) -> dg.Definitions:
     platform = Platform(Folders.locate(conf, home))
-    jobs = list(_load_all(platform))
+    try:
+        jobs = list(_load_all(platform))
+    finally:
+        platform.secrets.release()
+    following = [
+        (loaded.job, follow_job(platform, loaded.job, Observer())) for loaded in jobs if loaded.job.continuous
+    ]
     verified = [loaded for loaded in jobs if loaded.checks]
     every_schedule, shared = schedules.sync_schedules(platform, jobs)
     every_schedule += [schedules.verify_schedule(platform, loaded) for loaded in verified]
@@ -101,6 +108,7 @@ def definitions_for(
         sensors.recovery_sensor(platform, jobs, syncing),
         sensors.catalog_sensor(platform, jobs),
         upkeep.orphan_sensor(platform),
+        *([follow_sensor(platform, following)] if following else []),
     ]
     instigators = {schedule.name for schedule in every_schedule} | {sensor.name for sensor in every_sensor}
     return dg.Definitions(
@@ -108,6 +116,7 @@ def definitions_for(
         asset_checks=[check for loaded in verified for check in loaded.checks],
         jobs=[
             *syncing,
+            *(definition for _, definition in following),
             *map(verify_job, verified),
             *upkeep.upkeep_jobs(platform, instigators),
             *savepoint_jobs(platform),

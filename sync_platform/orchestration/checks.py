@@ -8,7 +8,8 @@ import dagster as dg
 from sync_platform.config.matching import Match
 from sync_platform.config.project import Job
 from sync_platform.engine.platform import Platform
-from sync_platform.engine.verify import KINDS, VerifyStep, describe_differences
+from sync_platform.engine.verdicts import KINDS, describe_differences
+from sync_platform.engine.verify import VerifyStep
 from sync_platform.orchestration import naming
 from sync_platform.orchestration.grouping import Group, group_tables
 from sync_platform.orchestration.internals import checks_step

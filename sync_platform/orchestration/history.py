@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import dagster as dg
 
 from sync_platform.engine.platform import Platform
-from sync_platform.maintenance.orphans import Item
+from sync_platform.maintenance.items import Item
 from sync_platform.orchestration import internals
 from sync_platform.orchestration.naming import INSTALLATION_TAG
 from sync_platform.state import holders
@@ -40,8 +40,8 @@ def expire(
             internals.delete_runs(instance, batch, keeper=f"expired:{installation}")
             holders.forget(platform.state, [run.run_id for run in batch])
         yield from items
-    if steps := platform.status.expire_steps(f"{installation}/", before, dry_run):
-        yield Item(f"metrics of {steps} steps", 0, reason)
+    if points := platform.status.expire_throughput(f"{installation}/", before, dry_run):
+        yield Item(f"{points} points of throughput metrics", 0, reason)
     if not dry_run:
         internals.purge_ticks(instance, instigators, before)
         platform.state.compact()

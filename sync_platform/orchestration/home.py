@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import os
 from pathlib import Path
 
 import dagster as dg
@@ -30,8 +29,8 @@ def _settings(folder: Path, most_runs: int) -> dict[str, object]:
             "class": "NoOpComputeLogManager",
         },
         "run_coordinator": {
-            "module": "dagster",
-            "class": "QueuedRunCoordinator",
+            "module": "sync_platform.orchestration.run_queue",
+            "class": "RunQueue",
             "config": {"max_concurrent_runs": most_runs, "dequeue_interval_seconds": 1},
         },
         "code_servers": {"local_startup_timeout": 600, "reload_timeout": 600},
@@ -39,8 +38,7 @@ def _settings(folder: Path, most_runs: int) -> dict[str, object]:
 
 
 def dagster_home(platform: Platform) -> Path:
-    own = platform.folders.home / "dagster"
-    folder = Path(os.environ.get("DAGSTER_HOME") or own).resolve()
+    own, folder = platform.folders.home / "dagster", platform.dagster_folder
     folder.mkdir(parents=True, exist_ok=True)
     if folder == own:
         text = _HEADER + yaml.safe_dump(_settings(own, platform.settings.max_concurrent_runs))

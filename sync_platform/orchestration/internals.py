@@ -140,3 +140,11 @@ def last_event_time(instance: dg.DagsterInstance, run_id: str) -> float:
 
 def report_killed(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
     instance.report_run_failed(run, "The run's process died: its heartbeat stopped.")
+
+
+def launch_now(instance: dg.DagsterInstance, context: dg.SubmitRunContext) -> dg.DagsterRun:
+    """Past the queue, as the default coordinator launches every run."""
+    run = context.dagster_run
+    if run.status == dg.DagsterRunStatus.NOT_STARTED:
+        instance.launch_run(run.run_id, context.workspace)
+    return instance.get_run_by_id(run.run_id) or run

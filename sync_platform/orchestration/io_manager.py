@@ -49,7 +49,13 @@ def metadata_of(result: TableResult) -> dict[str, Any]:
         "position": describe_position(stamp),
     }
     # The asset's definition has the columns. They are repeated only where the target's differ from those.
-    if result.changes or stamp.has_rescued or any(f.retired or f.name != f.source for f in stamp.fields):
+    derived = stamp.inputs or "query" in stamp.fingerprint
+    if (
+        derived
+        or result.changes
+        or stamp.has_rescued
+        or any(f.retired or f.name != f.source for f in stamp.fields)
+    ):
         columns = [(field.name, field.type) for field in stamp.fields]
         metadata["dagster/column_schema"] = column_schema(columns + [(RESCUED, "string")] * stamp.has_rescued)
     extras = {
@@ -64,7 +70,7 @@ class CheckpointIOManager(dg.IOManager):
     def __init__(self, platform: Platform, tables: Tables) -> None:
         self._platform = platform
         self._tables = tables
-        self._tolerance = Tolerance(platform.secrets.known)
+        self._tolerance = Tolerance(platform.secrets.known, platform.state.tally)
 
     def load(self, job: Job, table: TableId) -> Checkpoint | None:
         return self._platform.checkpoint_files.latest(job.owner, table)

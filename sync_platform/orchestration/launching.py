@@ -13,7 +13,8 @@ from sync_platform.config.matching import Match
 from sync_platform.config.project import Job
 from sync_platform.engine.platform import Platform
 from sync_platform.model.errors import SyncError, explain
-from sync_platform.orchestration import build
+from sync_platform.orchestration import build, history, naming
+from sync_platform.orchestration.following import follow_job
 from sync_platform.orchestration.home import open_instance
 from sync_platform.orchestration.observer import Observer
 
@@ -61,12 +62,28 @@ def run_tables(
     return result.run_id, None if result.success else "The run failed. See its page in Dagster."
 
 
+def follow_until_stopped(platform: Platform, job: Job, patterns: Sequence[str], observer: Observer) -> None:
+    """One run after another. No daemon may be there to expire their history, so this does."""
+    definition = follow_job(platform, job, observer)
+    config = {"ops": {f"{definition.name}_op": {"config": {"tables": list(patterns)}}}}
+    while True:
+        try:
+            run_id = run_op_job(platform, [definition], definition.name, config)
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        with open_instance(platform) as instance:
+            run = instance.get_run_by_id(run_id)
+            if run is None or naming.ending_tag(job.name) in run.tags:
+                return
+            list(history.expire(platform, instance, set(), dry_run=False))
+
+
 def run_op_job(
     platform: Platform, jobs: Sequence[dg.JobDefinition], name: str, config: Mapping[str, Any]
-) -> None:
-    """Raises what the job's op raises."""
+) -> str:
+    """Returns the run's id, or raises what the job's op raises."""
     definitions = dg.Definitions(jobs=jobs, resources=build.resources(platform, []))
     try:
-        _execute(platform, definitions.resolve_job_def(name), config)
+        return _execute(platform, definitions.resolve_job_def(name), config).run_id
     except (SyncError, OSError, dg.Failure) as error:
         raise explain(error, platform.secrets.known) from None

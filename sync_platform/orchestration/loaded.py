@@ -11,7 +11,7 @@ import dagster as dg
 
 from sync_platform.config.matching import Match
 from sync_platform.config.project import Job
-from sync_platform.orchestration.naming import INSTALLATION_TAG
+from sync_platform.orchestration.naming import INSTALLATION_TAG, JOBS_TAG
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ def asset_job(name: str, description: str, jobs: Sequence[LoadedJob], checks: bo
         name,
         selection if checks else selection.without_checks(),
         description=description,
-        tags={INSTALLATION_TAG: jobs[0].job.owner.partition("/")[0]},
+        tags={INSTALLATION_TAG: jobs[0].job.owner.partition("/")[0]}
+        | ({} if checks else {JOBS_TAG: ",".join(loaded.job.name for loaded in jobs)}),
         executor_def=dg.in_process_executor,
     )

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from sync_platform.config.project import Job
+from sync_platform.model.names import short_hash
 
+LOCATION = "sync_platform"
+"""The code location's name under `up`."""
 IO_MANAGER = "sync_platform_io_manager"
 CATALOG = "sync_platform_catalog"
 SPARK = "sync_platform_spark"
@@ -14,6 +17,10 @@ INSTALLATION_TAG = "sync_platform/installation"
 """Marks a run as ours, and so as one that history expiry may remove."""
 SCHEDULED_TAG = "sync_platform/scheduled"
 """Marks a run that a schedule or a sensor asked for, which a stopped job refuses."""
+JOBS_TAG = "sync_platform/jobs"
+"""The jobs that a run syncs, separated by commas."""
+FOLLOW_TAG = "sync_platform/follow"
+FROM_SAVEPOINT_TAG = "sync_platform/from_savepoint"
 CATCH_UP_TAG = "sync_platform/catch_up"
 RESYNC_TAG = "sync_platform/resync"
 REPAIR_TAG = "sync_platform/repair"
@@ -32,3 +39,12 @@ def sync_job_name(job: Job) -> str:
 
 def verify_job_name(job: Job) -> str:
     return f"verify_{identifier(job)}"
+
+
+def follow_job_name(job: Job) -> str:
+    return f"follow_{identifier(job)}"
+
+
+def ending_tag(name: str) -> str:
+    """Says how a job's part in a run ended, where it was stopped. Dagster would call that a success."""
+    return f"sync_platform/ended_{short_hash(name)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sync_platform.engine.tasks.context import TableResult
-from sync_platform.engine.verify import Verdict
+from sync_platform.engine.verdicts import Verdict
 from sync_platform.model.tables import TableId
 
 

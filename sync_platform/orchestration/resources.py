@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -14,7 +14,15 @@ from pydantic import PrivateAttr
 from sync_platform.config.project import Folders, Job, load_engine
 from sync_platform.engine.platform import Platform
 from sync_platform.engine.steps import Step
-from sync_platform.orchestration.naming import CATALOG, HOLDER, INSTALLATION_TAG, IO_MANAGER, SPARK
+from sync_platform.orchestration.naming import (
+    CATALOG,
+    HOLDER,
+    INSTALLATION_TAG,
+    IO_MANAGER,
+    JOBS_TAG,
+    SPARK,
+    ending_tag,
+)
 from sync_platform.secrets.references import Secrets
 from sync_platform.spark.cluster import Cluster
 from sync_platform.spark.session import activated
@@ -50,7 +58,9 @@ class SharedSparkResource(LazyPySparkResource):
             self._cluster.detach()
 
 
-def shared_resources(platform: Platform, own_assets: frozenset[dg.AssetKey]) -> dict[str, Any]:
+def shared_resources(platform: Platform, own_assets: Mapping[dg.AssetKey, str]) -> dict[str, Any]:
+    """`own_assets` has the name of each one's job."""
+
     @dg.resource(description="Answers what tables a source has, from a cache that outlives the run.")
     def catalog() -> object:
         return platform.catalog
@@ -60,10 +70,16 @@ def shared_resources(platform: Platform, own_assets: frozenset[dg.AssetKey]) -> 
         run = context.run
         # A run launched from the asset graph belongs to no job of ours, and is ours if all its assets are.
         selected = run.asset_selection if run and INSTALLATION_TAG not in run.tags else None
-        if run and context.instance and selected and selected <= own_assets:
-            context.instance.add_run_tags(run.run_id, {INSTALLATION_TAG: platform.settings.installation})
-        with platform.holder(run.run_id if run else None) as alive:
-            yield alive
+        if run and context.instance and selected and selected <= own_assets.keys():
+            jobs = ",".join(sorted({own_assets[key] for key in selected}))
+            context.instance.add_run_tags(
+                run.run_id, {INSTALLATION_TAG: platform.settings.installation, JOBS_TAG: jobs}
+            )
+        try:
+            with platform.holder(run.run_id if run else None) as alive:
+                yield alive
+        finally:
+            platform.secrets.release()
 
     folders = platform.folders
     spark = SharedSparkResource(spark_config={}, conf=str(folders.conf), home=str(folders.home))
@@ -96,3 +112,9 @@ def step_of(platform: Platform, job: Job, resources: Any) -> Step:
         getattr(resources, key) for key in (HOLDER, CATALOG, SPARK, IO_MANAGER)
     )
     return Step(platform, job, holder, catalog, spark.cluster, checkpoints)
+
+
+def note_stopped(context: dg.OpExecutionContext, job: Job) -> None:
+    run = context.instance.get_run_by_id(context.run.run_id)
+    if run and ending_tag(job.name) not in run.tags:
+        context.instance.add_run_tags(run.run_id, {ending_tag(job.name): "CANCELED"})

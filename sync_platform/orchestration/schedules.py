@@ -11,6 +11,7 @@ from sync_platform.engine.platform import Platform
 from sync_platform.model.names import short_hash
 from sync_platform.orchestration import naming, partitions
 from sync_platform.orchestration.loaded import LoadedJob, asset_job
+from sync_platform.orchestration.naming import JOBS_TAG
 
 UNFINISHED = [
     dg.DagsterRunStatus.QUEUED,
@@ -19,8 +20,6 @@ UNFINISHED = [
     dg.DagsterRunStatus.STARTED,
     dg.DagsterRunStatus.CANCELING,
 ]
-JOBS_TAG = "sync_platform/jobs"
-"""On a shared run, the jobs that are in it."""
 
 
 def is_active(instance: dg.DagsterInstance, job_name: str) -> bool:
@@ -56,7 +55,7 @@ def sync_schedules(
     groups: dict[str, list[LoadedJob]] = {}
     for loaded in jobs:
         settings = loaded.job.settings
-        if settings.schedule:
+        if settings.schedule and not loaded.job.continuous:
             groups.setdefault(repr((settings.schedule, settings.partitions.calendar())), []).append(loaded)
     schedules, shared = [], []
     for key, group in groups.items():

@@ -10,13 +10,14 @@ import dagster as dg
 from sync_platform.catalog.client import Tables
 from sync_platform.config.matching import Match
 from sync_platform.config.project import Job
+from sync_platform.engine.logs import measure_retained, retention_warning
 from sync_platform.engine.platform import Platform
 from sync_platform.model.errors import SyncError
 from sync_platform.model.names import short_hash
 from sync_platform.orchestration import internals, naming
 from sync_platform.orchestration.grouping import LARGE_BYTES
 from sync_platform.orchestration.loaded import LoadedJob
-from sync_platform.orchestration.schedules import JOBS_TAG, available, jobs_in
+from sync_platform.orchestration.schedules import available, jobs_in
 from sync_platform.state import holders
 
 RECOVERY_SENSOR, CATALOG_SENSOR = "sync_platform_recovery_sensor", "sync_platform_catalog_sensor"
@@ -28,7 +29,7 @@ _SILENCE_SECONDS = {
     dg.DagsterRunStatus.STARTING: 180,
     dg.DagsterRunStatus.NOT_STARTED: 180,
 }
-_CARRIED_TAGS = (naming.PARTITION_TAG, *naming.RANGE_TAGS, naming.CATCH_UP_TAG, naming.RESYNC_TAG, JOBS_TAG)
+_CARRIED_TAGS = (naming.PARTITION_TAG, *naming.RANGE_TAGS, naming.CATCH_UP_TAG, naming.RESYNC_TAG)
 
 
 def fail_killed_runs(platform: Platform, instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
@@ -64,6 +65,8 @@ def recovery_sensor(
     def recover(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest]:
         """Fails the runs whose process has died, and starts them again from their checkpoints."""
         for run in fail_killed_runs(platform, context.instance):
+            if naming.FOLLOW_TAG in run.tags:
+                continue
             resumes = int(run.tags.get(naming.RESUMES_TAG, 0))
             interrupted = jobs_in(run, jobs)
             free = available(platform, context.instance, interrupted) if resumes < _MOST_RESUMES else []
@@ -75,7 +78,14 @@ def recovery_sensor(
                 keys = [key for key in loaded.keys if not run.asset_selection or key in run.asset_selection]
                 by_name.setdefault(name, []).extend(keys)
             for name, keys in by_name.items():
-                yield dg.RunRequest(f"{run.run_id}/{name}", job_name=name, tags=tags, asset_selection=keys)
+                shared = (
+                    {naming.JOBS_TAG: ",".join(loaded.job.name for loaded in free)}
+                    if name == run.job_name
+                    else {}
+                )
+                yield dg.RunRequest(
+                    f"{run.run_id}/{name}", job_name=name, tags=tags | shared, asset_selection=keys
+                )
 
     return recover
 
@@ -92,7 +102,7 @@ def reload_request(platform: Platform) -> Path:
 
 
 def catalog_sensor(platform: Platform, jobs: Sequence[LoadedJob]) -> dg.SensorDefinition:
-    ttl = platform.settings.catalog.ttl_seconds
+    ttl, measured = platform.settings.catalog.ttl_seconds, dict[str, float]()
 
     @dg.sensor(
         name=CATALOG_SENSOR,
@@ -101,16 +111,24 @@ def catalog_sensor(platform: Platform, jobs: Sequence[LoadedJob]) -> dg.SensorDe
     )
     def refresh(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         """Refreshes stale catalogs, and has `up` reload the definitions when tables or job files change."""
-        now = set()
+        now, records = set(), platform.captures.latest()
         for job in platform.jobs():
             tables: Tables | None
             try:
                 tables = platform.catalog.tables(job, max_age=ttl)
+                if (record := records.get(job.owner)) and time.time() - max(
+                    record.captured, measured.get(job.owner, 0)
+                ) > ttl:
+                    measured[job.owner] = time.time()
+                    measure_retained(platform, job, record)
+                    if warning := retention_warning(job, platform.captures.latest()[job.owner]):
+                        context.log.warning(warning)
             except SyncError as error:
                 context.log.warning(f"{job.name}: {error}")
                 tables = platform.catalog.cached(job)
             if matches := platform.match(job, tables or {})[0]:
                 now.add(shape_digest(job, matches))
+        platform.secrets.release()
         if warning := platform.backup_warning():
             context.log.warning(warning)
         if now == {shape_digest(loaded.job, loaded.matches) for loaded in jobs}:

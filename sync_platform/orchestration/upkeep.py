@@ -6,7 +6,7 @@ import dagster as dg
 
 from sync_platform.engine.platform import Platform
 from sync_platform.maintenance import compaction, orphans
-from sync_platform.maintenance.orphans import Item
+from sync_platform.maintenance.items import Item
 from sync_platform.orchestration import history, naming
 from sync_platform.orchestration.resources import logging_to, step_of
 from sync_platform.orchestration.schedules import is_active

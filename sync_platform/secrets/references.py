@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sync_platform.config.binding import nearest
 from sync_platform.config.engine import VaultSettings
 from sync_platform.config.urls import Address, parse_url
-from sync_platform.model.errors import ConfigError
+from sync_platform.model.errors import ConfigError, redact
+
+if TYPE_CHECKING:
+    from sync_platform.secrets.vault import Vault
 
 _REFERENCE = re.compile(r"\$(\$?)\{(?:(\w+):)?([^{}]*)\}")
 _KINDS = ("env", "file", "vault")
-_VAULT_CACHE_SECONDS = 60
+_VAULT_CACHE_SECONDS = 3600
+"""A run reads a secret once, unless it lasts longer than this, or a database refuses the login."""
 _PASSWORD_REFERENCE = re.compile(r"^([^/]*//(?:\$\{[^{}]*\}|[^:/@$])*:)(\$\{[^{}]*\})(@)")
 
 
@@ -26,8 +32,45 @@ class Secrets:
     def __init__(self, base: Path, vault: VaultSettings | None = None) -> None:
         self.known: set[str] = set()
         self._base = base
-        self._vault = vault or VaultSettings()
+        self._settings = vault or VaultSettings()
+        self._vault: Vault | None = None
+        self._lock = threading.RLock()
         self._vault_reads: dict[str, tuple[float, dict[str, object]]] = {}
+
+    @property
+    def vault(self) -> Vault:
+        from sync_platform.secrets.vault import Vault
+
+        if "${vault:" in self._settings.model_dump_json():
+            raise ConfigError("Vault's own settings can't come from Vault", "Use ${env:...} or ${file:...}.")
+        with self._lock:
+            self._vault = self._vault or Vault(self._settings, self._base, self.secret)
+            return self._vault
+
+    def credentials(self, role: str) -> tuple[str, str]:
+        """A database user and password that Vault makes, and `release` revokes."""
+        lease = self.vault.credentials(role)
+        self.known.add(lease.password)
+        return lease.user, lease.password
+
+    def forget(self) -> None:
+        """Has secrets read again, since one of them may have been rotated or revoked."""
+        self._vault_reads = {}
+        if self._vault:
+            self._vault.doubt()
+
+    def release(self) -> None:
+        """Ends a run's use of Vault."""
+        with self._lock:
+            vault, self._vault, self._vault_reads = self._vault, None, {}
+        if vault:
+            vault.close()
+
+    def only_refers(self, url: str, password: str | None) -> bool:
+        """Whether a source's settings can be stored, because they spell out no password."""
+        bare = _PASSWORD_REFERENCE.sub(r"\1\3", url)
+        spelled = redact(bare) != bare or (password and not _REFERENCE.fullmatch(password))
+        return not spelled
 
     def expand(self, text: str) -> str:
         return _REFERENCE.sub(self._resolve, text)
@@ -43,22 +86,22 @@ class Secrets:
 
         return {name: resolver(name)(value) for name, value in options.items() if value is not None}
 
-    def address(self, url: str, password: str | None = None) -> Address:
+    def address(self, url: str, password: str | None = None, jdbc: bool = False) -> Address:
         """A database's address. A password that comes from a reference needs no URL escapes."""
         if inline := _PASSWORD_REFERENCE.match(url):
             password = password or inline[2]
             url = inline[1] + inline[3] + url[inline.end() :]
-        address = parse_url(self.expand(url), self._base)
+        address = parse_url(self.expand(url), self._base, jdbc)
         if address.password:
             self.known.add(address.password)
         if password is None:
             return address
         return replace(address, password=self.secret(password))
 
-    def public_address(self, url: str) -> str:
+    def public_address(self, url: str, jdbc: bool = False) -> str:
         """Names a database without its password, and without asking Vault."""
         url = _PASSWORD_REFERENCE.sub(r"\1\3", url)
-        return url if "${vault:" in url else parse_url(self.expand(url), self._base).render()
+        return url if "${vault:" in url else parse_url(self.expand(url), self._base, jdbc).render()
 
     def _resolve(self, match: re.Match[str]) -> str:
         escaped, kind, name = match[1], match[2], match[3].strip()
@@ -80,18 +123,14 @@ class Secrets:
             raise ConfigError(f"The file {name} can't be read ({reason})", "Mend the path.") from None
 
     def _from_vault(self, reference: str) -> str:
-        from sync_platform.secrets.vault import read_kv
-
         path, _, field = reference.partition("#")
         if not field or "/" not in path:
             raise ConfigError(f"${{vault:{reference}}} is incomplete", "Write ${vault:MOUNT/PATH#FIELD}.")
-        if "${vault:" in (self._vault.token or ""):
-            raise ConfigError("vault.token can't come from Vault", "Use ${env:...} or ${file:...}.")
-        read_at, fields = self._vault_reads.get(path, (None, {}))
-        if read_at is None or time.monotonic() - read_at > _VAULT_CACHE_SECONDS:
-            token = self.secret(self._vault.token or os.environ.get("VAULT_TOKEN", ""))
-            fields = read_kv(self._vault, token, path, self._base)
-            self._vault_reads[path] = (time.monotonic(), fields)
+        with self._lock:
+            read_at, fields = self._vault_reads.get(path, (None, {}))
+            if read_at is None or time.monotonic() - read_at > _VAULT_CACHE_SECONDS:
+                fields = self.vault.read(path)
+                self._vault_reads[path] = (time.monotonic(), fields)
         if field not in fields:
             raise ConfigError(f"Vault's secret {path} has no field {field!r}", nearest(field, fields))
         self.known.add(value := str(fields[field]))

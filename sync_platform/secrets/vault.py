@@ -1,9 +1,16 @@
-"""Reads Vault's key-value store, version 1 or 2."""
+"""Vault: logging in, its key-value stores, and leases of database credentials."""
 
 from __future__ import annotations
 
+import logging
 import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import hvac
 import requests
@@ -12,46 +19,197 @@ from hvac import exceptions
 from sync_platform.config.engine import VaultSettings
 from sync_platform.model.errors import ConfigError, SyncError, Unreachable
 
+log = logging.getLogger(__name__)
+_RENEW_AT = 0.5
+"""The share of a lease, or of a token's life, after which it is renewed."""
 
-def read_kv(settings: VaultSettings, token: str, path: str, base: Path) -> dict[str, object]:
-    """The fields of the secret at `MOUNT/PATH`."""
-    address = settings.address or os.environ.get("VAULT_ADDR")
-    if not address:
-        raise ConfigError("Vault's address is not set", "Set vault.address in engine.yaml, or VAULT_ADDR.")
-    authority = settings.ca_cert or os.environ.get("VAULT_CACERT")
-    client = hvac.Client(
-        address,
-        token or None,
-        verify=str(base / authority) if authority else True,
-        namespace=settings.namespace or os.environ.get("VAULT_NAMESPACE"),
-        timeout=15,
-    )
-    try:
-        # Any token that may read a path may also ask which mount holds it.
-        mount = client.adapter.get(f"/v1/sys/internal/ui/mounts/{path}")["data"]
-        inside = path.removeprefix(mount["path"])
-        if (mount.get("options") or {}).get("version") == "2":
-            secret = client.secrets.kv.v2.read_secret_version(
-                inside, mount_point=mount["path"].rstrip("/"), raise_on_deleted_version=True
+
+@dataclass
+class Lease:
+    id: str
+    user: str
+    password: str = field(repr=False)
+    seconds: float
+    due: float
+    ending: bool = False
+    """It can't be made to last, so new connections need another."""
+
+
+class Vault:
+    def __init__(self, settings: VaultSettings, base: Path, secret: Callable[[str], str]) -> None:
+        """`secret` resolves the references in a setting, and notes its value as one to hide."""
+        self.address = settings.address or os.environ.get("VAULT_ADDR")
+        if not self.address:
+            raise ConfigError(
+                "Vault's address is not set", "Set vault.address in engine.yaml, or VAULT_ADDR."
             )
-            return dict(secret["data"]["data"])
-        return dict(client.secrets.kv.v1.read_secret(inside, mount["path"].rstrip("/"))["data"])
-    except (exceptions.Forbidden, exceptions.Unauthorized):
-        raise SyncError(
-            f"Vault at {address} denied reading {path}",
-            "Check the mount's name, that the token is valid, and that its policy allows the path.",
-        ) from None
-    except exceptions.InvalidPath:
-        raise SyncError(
-            f"Vault at {address} has no secret at {path}", "Write it, or mend the path."
-        ) from None
-    except exceptions.VaultDown:
-        raise Unreachable(f"Vault at {address} is sealed or down", "Unseal it.", True) from None
-    except (requests.RequestException, exceptions.VaultError) as error:
-        raise Unreachable(
-            f"Vault at {address} is unreachable ({type(error).__name__})",
-            "Check vault.address, and vault.ca-cert for a private authority.",
-            True,
-        ) from None
-    finally:
-        client.adapter.close()
+        authority = settings.ca_cert or os.environ.get("VAULT_CACERT")
+        if authority and not (base / authority).is_file():
+            raise ConfigError(f"There is no certificate at {base / authority}", "Mend vault.ca-cert.")
+        self._client = hvac.Client(
+            self.address,
+            verify=str(base / authority) if authority else True,
+            namespace=settings.namespace or os.environ.get("VAULT_NAMESPACE"),
+            timeout=15,
+        )
+        self._settings = settings
+        self._secret = secret
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._token_due = 0.0
+        self._token_seconds = 0.0
+        self._leases: dict[str, Lease] = {}
+        self._retired: list[Lease] = []
+        self._keeper: threading.Thread | None = None
+
+    @contextmanager
+    def _errors(self, action: str) -> Iterator[None]:
+        vault = f"Vault at {self.address}"
+        try:
+            yield
+        except (exceptions.Forbidden, exceptions.Unauthorized):
+            remedy = "Check the mount's name, that the login is valid, and that its policy allows the path."
+            raise SyncError(f"{vault} denied {action}", remedy) from None
+        except exceptions.InvalidPath:
+            raise SyncError(
+                f"{vault} has no secret at {action.split()[-1]}", "Write it, or mend the path."
+            ) from None
+        except (exceptions.InvalidRequest, exceptions.InternalServerError) as error:
+            reason = " ".join(" ".join(error.errors or ()).split())[:200]
+            raise SyncError(
+                f"{vault} refused {action}: {reason}", "Check the role, and how it is set up."
+            ) from None
+        except exceptions.VaultDown:
+            raise Unreachable(f"{vault} is sealed or down", "Unseal it.", True) from None
+        except requests.exceptions.SSLError:
+            raise Unreachable(
+                f"{vault} has a certificate that is not trusted", "Set vault.ca-cert."
+            ) from None
+        except (requests.RequestException, exceptions.VaultError) as error:
+            raise Unreachable(
+                f"{vault} is unreachable ({type(error).__name__})", "Check vault.address.", True
+            ) from None
+
+    def log_in(self) -> None:
+        auth, client = self._settings.auth, self._client
+        with self._lock:
+            if auth.method == "token":
+                kept = Path("~/.vault-token").expanduser()
+                token = (
+                    self._settings.token
+                    or os.environ.get("VAULT_TOKEN")
+                    or f"${{file:{kept}}}" * kept.is_file()
+                )
+                client.token = self._secret(token).strip()
+                return
+            if time.monotonic() < self._token_due:
+                return
+            if self._token_due:
+                # Leases end with the token that took them, so the old one is kept for as long as it can be.
+                with suppress(exceptions.VaultError, requests.RequestException):
+                    if client.auth.token.renew_self()["auth"]["lease_duration"] >= self._token_seconds:
+                        self._token_due = time.monotonic() + self._token_seconds * _RENEW_AT
+                        return
+                for lease in self._leases.values():
+                    lease.ending = True
+            if not auth.role:
+                raise ConfigError(
+                    f"vault.auth.role is missing, and {auth.method} needs it", "Add it to engine.yaml."
+                )
+            body = {"role_id": self._secret(auth.role), "secret_id": self._secret(auth.secret_id or "")}
+            if auth.method == "kubernetes":
+                body = {"role": body["role_id"], "jwt": self._secret(auth.jwt)}
+            with self._errors(f"logging in at auth/{auth.mount or auth.method}"):
+                client.token = None
+                granted = client.adapter.post(f"/v1/auth/{auth.mount or auth.method}/login", json=body)[
+                    "auth"
+                ]
+            client.token, self._token_seconds = (
+                self._secret(granted["client_token"]),
+                granted["lease_duration"],
+            )
+            self._token_due = time.monotonic() + (self._token_seconds or float("inf")) * _RENEW_AT
+
+    def token_info(self) -> dict[str, Any]:
+        self.log_in()
+        with self._errors("the login"):
+            return dict(self._client.auth.token.lookup_self()["data"])
+
+    def read(self, path: str) -> dict[str, object]:
+        """The fields of the secret at `MOUNT/PATH`, in a store of version 1 or 2."""
+        self.log_in()
+        store = self._client.secrets.kv
+        with self._errors(f"reading {path}"):
+            # Any token that may read a path may also ask which mount holds it.
+            mount = self._client.adapter.get(f"/v1/sys/internal/ui/mounts/{path}")["data"]
+            inside, point = path.removeprefix(mount["path"]), mount["path"].rstrip("/")
+            if (mount.get("options") or {}).get("version") == "2":
+                return dict(
+                    store.v2.read_secret_version(inside, mount_point=point, raise_on_deleted_version=True)[
+                        "data"
+                    ]["data"]
+                )
+            return dict(store.v1.read_secret(inside, point)["data"])
+
+    def credentials(self, role: str) -> Lease:
+        """One lease for `MOUNT/ROLE`, for as long as it can be renewed."""
+        with self._lock:
+            if role not in self._leases or self._leases[role].ending:
+                self.log_in()
+                mount, _, name = role.rpartition("/")
+                with self._errors(f"reading {mount}/creds/{name}"):
+                    granted = self._client.secrets.database.generate_credentials(name, mount)
+                # Connections may still be using the old one, so it is left to expire, or for `close`.
+                self._retired += [self._leases[role]] if role in self._leases else []
+                data, seconds = granted["data"], granted["lease_duration"]
+                due = time.monotonic() + seconds * _RENEW_AT
+                self._leases[role] = Lease(
+                    granted["lease_id"], data["username"], data["password"], seconds, due
+                )
+                if self._keeper is None:
+                    self._keeper = threading.Thread(
+                        target=self._keep, name="sync-platform-vault", daemon=True
+                    )
+                    self._keeper.start()
+            return self._leases[role]
+
+    def doubt(self) -> None:
+        """A database has refused a login, so each lease is checked."""
+        with self._lock:
+            for lease in self._leases.values():
+                self._renew(lease)
+
+    def _keep(self) -> None:
+        while not self._closed.wait(0.2):
+            with self._lock:
+                for lease in self._leases.values():
+                    if not lease.ending and time.monotonic() > min(lease.due, self._token_due or lease.due):
+                        self._renew(lease)
+
+    def _renew(self, lease: Lease) -> None:
+        try:
+            self.log_in()
+            with self._errors("renewing a lease"):
+                seconds = self._client.sys.renew_lease(lease.id, int(lease.seconds))["lease_duration"]
+        except SyncError as error:
+            log.warning("The database credentials will be replaced: %s", error.cause)
+            seconds = 0
+        lease.ending = lease.ending or seconds < lease.seconds
+        lease.due = time.monotonic() + seconds * _RENEW_AT
+
+    def close(self) -> None:
+        """Revokes the leases, and a token that a login gave."""
+        self._closed.set()
+        with self._lock:
+            for lease in (*self._retired, *self._leases.values()):
+                try:
+                    with self._errors("revoking a lease"):
+                        self._client.sys.revoke_lease(lease.id)
+                except SyncError as error:
+                    log.warning(
+                        "The database user %s stays until its lease expires: %s", lease.user, error.cause
+                    )
+            if self._token_due:
+                with suppress(exceptions.VaultError, requests.RequestException):
+                    self._client.auth.token.revoke_self()
+            self._client.adapter.close()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from sync_platform.config.urls import Address
 from sync_platform.model.positions import Field, Staged, Stamp
 from sync_platform.model.selections import Slice
 from sync_platform.model.tables import TableId
@@ -33,6 +35,15 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """Rows that were read later than others, and displace those with their keys."""
+
+    files: tuple[Staged, ...] = ()
+    evicted: tuple[Staged, ...] = ()
+    """Keys that go, unless they are in `files` too."""
+
+
+@dataclass(frozen=True)
 class Change:
     """The rows of one commit, and which of the target's rows they displace."""
 
@@ -44,12 +55,14 @@ class Change:
     cursor: str | None = None
     clear: Slice | None = None
     """The target's rows go whose `cursor` is in this slice."""
-    later: tuple[Staged, ...] = ()
-    """Rows that were read after `files`, and displace theirs too."""
-    evicted: tuple[Staged, ...] = ()
-    """Rows that displace the target's and those in `files`, and are not added."""
+    later: tuple[Layer, ...] = ()
+    """Applied in order, after `files`."""
     doomed: Callable[[pa.Table], pa.Array] | None = None
     """Marks more of the target's rows to go. With this, equal rows don't displace each other."""
+
+    @property
+    def staged(self) -> tuple[Staged, ...]:
+        return (*self.files, *(file for layer in self.later for file in (*layer.files, *layer.evicted)))
 
 
 @dataclass(frozen=True)
@@ -97,24 +110,34 @@ class Target(ABC):
     def scan(self, file: Staged, fields: Sequence[Field]) -> Iterator[pa.Table]:
         """One part's rows, in bounded batches."""
 
+    def candidates(self, files: Sequence[Staged], key: Sequence[Field], keys: pa.Table) -> list[Staged]:
+        """Parts that between them hold every row of `files` with one of the keys, and as few others as can be.
+
+        The caller discards those that are not among `files`.
+        """
+        return list(files)
+
     def parquet_paths(self, version: int) -> list[str] | None:
         """The files of a version, if Spark can read them with no further jars or credentials."""
         return None
 
-    @abstractmethod
     def save(self, head: Head, folder: str) -> tuple[Staged, ...]:
-        """Keeps the current rows in a savepoint's folder, whatever becomes of the table."""
+        """Keeps the current rows in a savepoint's folder, whatever becomes of the table.
 
-    @abstractmethod
-    def has_saved(self, folder: str, files: Sequence[Staged]) -> bool: ...
+        This and the next two are for a sink that `keeps_rows`.
+        """
+        return ()
 
-    @abstractmethod
+    def has_saved(self, folder: str, files: Sequence[Staged]) -> bool:
+        return False
+
     def recall(self, folder: str, files: Sequence[Staged]) -> tuple[Staged, ...]:
         """Stages the rows that `save` kept."""
+        return ()
 
-    @abstractmethod
     def compact(self, head: Head) -> int:
         """Makes the table quick to open and to scan, and returns how many files it did away with."""
+        return 0
 
     @abstractmethod
     def leftovers(self, head: Head | None, before: float, needed: Iterable[Staged]) -> list[Leftover]:
@@ -124,16 +147,48 @@ class Target(ABC):
     def remove(self, leftover: Leftover) -> None: ...
 
 
+@dataclass(frozen=True)
+class SinkSetup:
+    """A job's `sink`, with its secrets resolved."""
+
+    base: Path
+    """Where relative paths start."""
+    path: str | None = None
+    storage_options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    address: Address | None = None
+    schema: str | None = None
+
+
 class Sink(ABC):
     """A place for targets. It pickles, and travels to Spark tasks in their closure."""
 
+    keeps_rows: ClassVar[bool] = False
+    """Whether a savepoint can keep its targets' rows."""
+    server: str | None = None
+    """Sinks with the same server share one `max-connections`. An instance has one connection at most."""
+    turn: Callable[[], AbstractContextManager[object]] | None = None
+    """Set outside Spark tasks, where no lane has been granted a connection. See `connecting`."""
+
     @abstractmethod
-    def __init__(self, path: str, options: Mapping[str, str], base: Path) -> None: ...
+    def __init__(self, setup: SinkSetup) -> None: ...
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "turn"}
+
+    def connecting(self) -> AbstractContextManager[object]:
+        """Waits for a connection of the budget. With a `turn`, close the connection within this block."""
+        return self.turn() if self.turn else nullcontext()
 
     @abstractmethod
     def target(self, name: TableId) -> Target:
         """Touches nothing."""
 
-    @abstractmethod
-    def drop_saved(self, folder: str) -> None:
+    def local_paths(self) -> list[str]:
+        """The folders and files that every executor must see."""
+        return []
+
+    def close(self) -> None:  # noqa: B027
+        """A lane has ended."""
+
+    def drop_saved(self, folder: str) -> None:  # noqa: B027
         """Removes what `Target.save` kept."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from sync_platform.config.engine import ConnectorSettings
 from sync_platform.config.urls import Address
+from sync_platform.model.errors import SyncError
 from sync_platform.model.selections import Digest, Read, Slice, Split
 from sync_platform.model.tables import Column, Listing, TableId, TableInfo
 
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from sync_platform.model.values import Cells
+    from sync_platform.sources.log import ChangeLog
 
 BATCH_BYTES = 16 << 20
 """About the most that one batch holds, unless a single row is larger."""
@@ -55,6 +59,19 @@ class OpenWork:
     """False when the source can't see every such transaction, so only time can rule them out."""
 
 
+@dataclass(frozen=True)
+class SourceSetup:
+    """The rest of a job's `source`, with its secrets resolved."""
+
+    base: Path = Path()
+    """Where relative paths start."""
+    home: Path = Path()
+    options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    storage_options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    jars: tuple[str, ...] = ()
+    connectors: ConnectorSettings = field(default_factory=ConnectorSettings)
+
+
 class Source(ABC):
     """Where a database is, and how to log in. It pickles, and travels to Spark tasks in their closure."""
 
@@ -62,8 +79,27 @@ class Source(ABC):
     shares_snapshots: ClassVar[bool] = False
     """Whether the session that calls `begin_copy` must stay open while other sessions read the splits."""
 
-    def __init__(self, address: Address) -> None:
+    modes: ClassVar[tuple[str, ...]] = ("full", "incremental", "window")
+    speaks_sql: ClassVar[bool] = True
+    """Whether tables may have a `where` or a `query`."""
+    has_parts: ClassVar[bool] = False
+    """Whether tables are made of files or partitions, by which `incremental` goes instead of a cursor."""
+
+    def __init__(self, address: Address, setup: SourceSetup) -> None:
         self.address = address
+        self.setup = setup
+
+    def change_log(self, owner: str) -> ChangeLog:
+        """For a source with `cdc` among its modes. It connects to nothing yet."""
+        raise NotImplementedError
+
+    def local_paths(self) -> list[str]:
+        """The folders and files that every executor must see."""
+        return []
+
+    def attachments(self) -> list[str]:
+        """Local files that Spark must bring to its executors."""
+        return []
 
     @property
     def server(self) -> str:
@@ -101,6 +137,17 @@ class Session(ABC):
     def reflect(self, listings: Sequence[Listing]) -> list[TableInfo]:
         """In a fixed number of queries. A table that has gone meanwhile is left out."""
 
+    def remember(self, tables: Sequence[TableInfo]) -> None:  # noqa: B027
+        """Gives the last descriptions of tables that are about to be reflected, in case that spares work."""
+
+    def describe_query(self, query: str) -> tuple[Column, ...]:
+        """The columns of a query's result. Unlike any other, an error here leaves the session usable."""
+        raise SyncError("This source can't describe a query", "Make it a view, and name that.")
+
+    def versions(self, table: TableInfo) -> dict[str, str]:
+        """For a table that is made of parts: a text for each, which changes whenever its rows do."""
+        return {}
+
     @abstractmethod
     def survey(self, table: TableInfo) -> Survey: ...
 
@@ -125,12 +172,12 @@ class Session(ABC):
         Beside each batch is a boolean array: whether the row is in `recent`, or has changed since `mark`.
         """
 
-    @abstractmethod
     def splits(self, table: TableInfo, size: int, split_size: int, by_key: bool) -> list[Split]:
         """Cuts a table of `size` bytes into even parts, or returns none if it can't be cut safely.
 
         With `by_key`, an update of other columns must never move a row from one split to another.
         """
+        return []
 
     def begin_copy(self, table: TableInfo) -> str:
         """Starts a split copy, and returns what the readers of its splits need to agree with each other."""
@@ -145,25 +192,29 @@ class Session(ABC):
         (digest,) = self.digests(read, [None])
         return witness == f"{digest.rows}:{digest.checksum}"
 
-    @abstractmethod
     def digests(self, read: Read, slices: Sequence[Slice | None]) -> list[Digest]:
-        """A digest of the read's rows in each slice, all as of one moment."""
+        """A digest of the read's rows in each slice, all as of one moment.
+
+        This and the methods below it serve cursors.
+        """
+        raise NotImplementedError
 
     def cursor(self, table: TableInfo, column: Column, as_time: bool) -> Column:
         """The column with the type that its values are compared as. `as_time` prefers a time."""
         return column
 
-    @abstractmethod
     def top(self, read: Read, floor: str | None) -> tuple[str | None, bool]:
         """The highest cursor value that is neither rescued nor in the future, and if it is below `floor`."""
+        raise NotImplementedError
 
-    @abstractmethod
     def now(self, zoned: bool) -> datetime:
         """The server's time: in UTC if `zoned`, else by whichever of UTC and its own zone is behind."""
+        utc = datetime.now(UTC).replace(tzinfo=None)
+        return utc if zoned else min(utc, datetime.now())
 
     def open_work(self, known: Collection[str]) -> OpenWork:
         return OpenWork()
 
-    @abstractmethod
     def has_duplicates(self, read: Read) -> bool:
         """Whether two of the rows agree in all the read's columns."""
+        return False

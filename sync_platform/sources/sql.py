@@ -67,6 +67,8 @@ class SqlSession(Session):
         return all_of(conditions)
 
     def table(self, table: TableInfo) -> str:
+        if table.query:
+            return f"({table.query}\n) q"
         return f"{self.quote(table.id.schema)}.{self.quote(table.id.name)}"
 
     def within(self, cursor: Column | None, rows: Slice | None) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import IO, TYPE_CHECKING, TypeVar
 from sync_platform.config.engine import SparkSettings
 from sync_platform.model.errors import SyncError, Unreachable
 from sync_platform.secrets.references import Secrets
+from sync_platform.spark import executors
 from sync_platform.spark.launch import cores
 from sync_platform.spark.server import Running, SparkServer, code_fingerprint
 from sync_platform.spark.session import connect
@@ -30,6 +32,30 @@ class Cluster:
         self._session: SparkSession | None = None
         self._running: Running | None = None
         self._attachment: IO[str] | None = None
+        self._prepared: set[object] = set()
+
+    def twin(self) -> Cluster:
+        """Another client of the same server, for another thread."""
+        return Cluster(self._home, self._settings, self._secrets)
+
+    @property
+    def is_local(self) -> bool:
+        return (
+            not self._settings.remote
+            and re.fullmatch(r"local(\[.*\])?", self._settings.master or "local") is not None
+        )
+
+    def prepare(self, connectors: Sequence[type], shared: Sequence[str], attachments: Sequence[str]) -> None:
+        """On a cluster, sends the executors what they need, and raises if they lack what can't be sent."""
+        if self.is_local or (needs := (*connectors, *shared, *attachments)) in self._prepared:
+            return
+        session = self.session()
+        if not self._prepared:
+            executors.send_package(session, code_fingerprint())
+        for path in attachments:
+            executors.send(session, path, file=True)
+        executors.check(session, [kind.__module__ for kind in connectors], shared)
+        self._prepared.add(needs)
 
     @property
     def server(self) -> SparkServer:
@@ -38,8 +64,7 @@ class Cluster:
     @property
     def most_lanes(self) -> int:
         """How many tasks one run should use at most. On a cluster, the connection budget decides."""
-        master = self._settings.master or "local"
-        return 2 * cores() if master.startswith("local") and not self._settings.remote else 1 << 16
+        return 2 * cores() if self.is_local else 1 << 16
 
     def session(self) -> SparkSession:
         """Attaches to the server, starting it if there is none and replacing it if it is dead."""
@@ -70,6 +95,7 @@ class Cluster:
         if self._attachment is not None:
             self._attachment.close()
         self._session = self._running = self._attachment = None
+        self._prepared = set()
 
     def run(self, tag: str, action: Callable[[SparkSession], T]) -> T:
         """Runs Spark jobs under a tag by which `cancel` finds them. A failure of Spark is retryable."""

@@ -7,10 +7,10 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 
 from sync_platform.model.errors import SyncError
+from sync_platform.runtime.java import spark_home
 
 TOKEN_VARIABLE = "SPARK_CONNECT_AUTHENTICATE_TOKEN"
 _INHERITED = re.compile(
@@ -27,12 +27,6 @@ _FAIR_POOL = '<allocations><pool name="default"><schedulingMode>FAIR</scheduling
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _spark_home() -> Path:
-    spec = find_spec("pyspark")
-    assert spec and spec.origin
-    return Path(spec.origin).parent
 
 
 def environment(java: Path, token: str, local: bool) -> dict[str, str]:
@@ -57,7 +51,8 @@ def write_settings(folder: Path, port: int, master: str | None, overrides: Mappi
         "spark.connect.grpc.binding.port": str(port),
         "spark.connect.session.manager.defaultSessionTimeout": "-1",
         "spark.scheduler.mode": "FAIR",
-        "spark.scheduler.allocation.file": (folder / "pools.xml").as_uri(),
+        # Hadoop takes the escapes of a real URI literally.
+        "spark.scheduler.allocation.file": f"file://{folder / 'pools.xml'}",
         "spark.driver.memory": "1g",
         "spark.driver.defaultJavaOptions": _JAVA_OPTIONS,
         "spark.local.dir": str(folder / "scratch"),
@@ -86,7 +81,7 @@ def write_settings(folder: Path, port: int, master: str | None, overrides: Mappi
 def command(settings: Path, variables: Mapping[str, str]) -> list[str]:
     """Asks Spark's own launcher for the Java command line."""
     java = str(Path(variables["JAVA_HOME"]) / "bin" / "java")
-    launcher = [java, "-Xmx128m", "-cp", f"{_spark_home()}/jars/*", "org.apache.spark.launcher.Main"]
+    launcher = [java, "-Xmx128m", "-cp", f"{spark_home()}/jars/*", "org.apache.spark.launcher.Main"]
     server = ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
     arguments = [
         *launcher,
@@ -97,7 +92,7 @@ def command(settings: Path, variables: Mapping[str, str]) -> list[str]:
     ]
     # Only the launcher is told Spark's home. The server would have its workers import PySpark from a zip
     # file there, which has no compiled code.
-    variables = {**variables, "SPARK_HOME": str(_spark_home())}
+    variables = {**variables, "SPARK_HOME": str(spark_home())}
     result = subprocess.run(arguments, env=variables, capture_output=True, text=True, check=False)
     if result.returncode:
         raise SyncError(

@@ -23,8 +23,8 @@ from sync_platform.config.engine import SparkSettings
 from sync_platform.model import documents
 from sync_platform.model.errors import Damaged, SyncError, Unreachable, redact
 from sync_platform.model.names import short_hash
+from sync_platform.runtime.java import find_java
 from sync_platform.spark import launch
-from sync_platform.spark.java import find_java
 
 _START_SECONDS = 180
 _STOP_SECONDS = 15

@@ -71,6 +71,11 @@ def activated(session: SparkSession) -> Iterator[None]:
             del os.environ[_CONNECT_MODE]
 
 
+def analyzed_plan(rows: Any) -> str:
+    """What `explain` would print, which it has no way to return."""
+    return str(rows._explain_string(extended=True))
+
+
 def _unchanged(batches: Iterator[Any]) -> Iterator[Any]:
     yield from batches
 

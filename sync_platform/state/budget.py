@@ -8,6 +8,7 @@ from typing import Self
 import sqlalchemy as sa
 
 from sync_platform.model.errors import SyncError
+from sync_platform.state.database import StateDatabase
 from sync_platform.state.holders import Holder
 from sync_platform.state.schema import claims
 
@@ -33,6 +34,11 @@ class Claim:
         if self._id is not None:
             self._holder.database.execute(claims.delete().where(claims.c.id == self._id))
         self._id, self.granted = None, 0
+
+    def contended(self) -> bool:
+        """Whether another claim is waiting for its turn."""
+        waiting = sa.select(claims.c.id).filter_by(server=self._server, granted=0)
+        return bool(self._holder.database.read(waiting))
 
     def resize(self, least: int, most: int) -> int:
         """Waits until at least `least` connections are granted, and takes up to `most` if that is fair.
@@ -71,3 +77,11 @@ class Claim:
         granted = min(most, free, max(least, budget // (len(others) + 1)))
         connection.execute(claims.update().where(claims.c.id == own).values(granted=granted))
         return own, granted
+
+
+def in_use(database: StateDatabase) -> dict[str, int]:
+    """The connections that are granted, by server."""
+    rows = database.read(sa.select(claims.c.server, sa.func.sum(claims.c.granted)).group_by(claims.c.server))
+    return {
+        server: int(granted) for server, granted in rows if not server.startswith(("read-limit:", "capture:"))
+    }

@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sync_platform.config.urls import Address
 from sync_platform.model.errors import ConfigError, NewerFormat, SyncError, Unreachable
 from sync_platform.state.schema import REVISION, counters, metadata
+from sync_platform.state.tally import Tally
 from sync_platform.storage.base import with_backoff
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ _LOCK = 0x53594E43
 class StateDatabase:
     def __init__(self, address: Address) -> None:
         self.address = address
+        self.tally = Tally()
         self.is_sqlite = address.scheme == "sqlite"
         if self.is_sqlite:
             Path(address.database).parent.mkdir(parents=True, exist_ok=True)
@@ -94,15 +96,32 @@ class StateDatabase:
             )
 
     def count(self, **amounts: int) -> None:
+        self.write(lambda connection: self.add(connection, amounts))
+
+    def add(self, connection: sa.Connection, amounts: Mapping[str, int]) -> None:
         insert = (sqlite if self.is_sqlite else postgresql).insert(counters)
         add = insert.on_conflict_do_update(
             index_elements=["name"], set_={"value": counters.c.value + insert.excluded.value}
         )
-        rows = [{"name": name, "value": amount} for name, amount in amounts.items()]
-        self.write(lambda connection: connection.execute(add, rows))
+        if amounts:
+            connection.execute(add, [{"name": name, "value": amount} for name, amount in amounts.items()])
 
     def counts(self) -> dict[str, int]:
         return {row.name: row.value for row in self.read(sa.select(counters))}
+
+    def sizes(self) -> tuple[int, int | None]:
+        """The bytes of our tables, and of the write-ahead log if we may know."""
+        if self.is_sqlite:
+            files = (Path(self.address.database + suffix) for suffix in ("", "-wal"))
+            main, log = (file.stat().st_size if file.exists() else 0 for file in files)
+            return main, log
+        tables = " + ".join(f"pg_total_relation_size('{name}')" for name in metadata.tables)
+        ((size, allowed),) = self.read(
+            sa.text(f"SELECT {tables}, has_function_privilege('pg_ls_waldir()', 'EXECUTE')")
+        )
+        return size, int(
+            self.read(sa.text("SELECT sum(size) FROM pg_ls_waldir()"))[0][0]
+        ) if allowed else None
 
     def standbys(self) -> int:
         if self.is_sqlite:

@@ -82,6 +82,12 @@ def runs(database: StateDatabase) -> tuple[set[str], set[str]]:
     return living, {row.run_id for row in rows} - living
 
 
+def checkpoints_waiting(database: StateDatabase) -> int:
+    """The holders of one process all report that process's figure."""
+    living = sa.select(sa.func.max(holders.c.checkpoints_waiting)).where(holders.c.died.is_(None))
+    return sum(count or 0 for (count,) in database.read(living.group_by(holders.c.host, holders.c.pid)))
+
+
 def forget(database: StateDatabase, run_ids: Sequence[str]) -> None:
     database.execute(holders.delete().where(holders.c.run_id.in_(run_ids) & holders.c.died.is_not(None)))
 
@@ -108,6 +114,7 @@ class Holder:
         def leave(connection: sa.Connection) -> None:
             _let_go(connection, [self.id], status="stopped")
             connection.execute(holders.delete().where(holders.c.id == self.id))
+            self.database.add(connection, self.database.tally.take())
 
         self._closed.set()
         # If the database is away, the holder simply expires.
@@ -117,7 +124,13 @@ class Holder:
     def _beat(self) -> None:
         while not self._closed.wait(HEARTBEAT_SECONDS):
             with suppress(SyncError):
-                self.database.write(self.prove_alive)
+                self.database.write(self._report)
+
+    def _report(self, connection: sa.Connection) -> None:
+        self.prove_alive(connection)
+        tally = self.database.tally
+        self.database.add(connection, tally.take())
+        connection.execute(holders.update().filter_by(id=self.id).values(checkpoints_waiting=tally.waiting))
 
     def prove_alive(self, connection: sa.Connection) -> None:
         mine = (holders.c.id == self.id) & holders.c.died.is_(None)

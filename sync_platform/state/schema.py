@@ -16,6 +16,7 @@ holders = Table(
     Column("pid", Integer, nullable=False),
     Column("heartbeat", Double, nullable=False),
     Column("died", Double),
+    Column("checkpoints_waiting", Integer),
 )
 
 leases = Table(
@@ -70,20 +71,30 @@ table_status = Table(
     Column("position", Text),
     Column("location", Text),
     Column("error", Text),
+    Column("progress", Double),
 )
 
-step_metrics = Table(
-    "sync_step_metrics",
+throughput = Table(
+    "sync_throughput",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("job", Text, nullable=False),
-    Column("run_id", Text),
-    Column("finished", Double, nullable=False, index=True),
-    Column("tables", Integer, nullable=False),
-    Column("failed", Integer, nullable=False),
+    Column("job", Text, primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Column("started", BigInteger, primary_key=True, index=True),
     Column("rows_read", BigInteger, nullable=False),
     Column("bytes_read", BigInteger, nullable=False),
     Column("seconds", Double, nullable=False),
+)
+
+captures = Table(
+    "sync_captures",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+    Column("slot", Text),
+    Column("settings", Text),
+    Column("changes", Text, nullable=False),
+    Column("captured", Double, nullable=False),
+    Column("retained", BigInteger),
 )
 
 counters = Table(

@@ -1,4 +1,4 @@
-"""What each table last did, what each step moved, and which jobs are stopped."""
+"""What each table last did, what each job moved and when, and which jobs are stopped."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ import sqlalchemy as sa
 
 from sync_platform.model.tables import TableId
 from sync_platform.state.database import StateDatabase
-from sync_platform.state.schema import step_metrics, stops, table_status
+from sync_platform.state.schema import stops, table_status, throughput
+
+BUCKET_SECONDS = 10
+"""Throughput is kept as one row for each job, run and stretch of this length in which rows moved."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class TableStatus:
     position: str | None = None
     location: str | None = None
     error: str | None = None
+    progress: float | None = None
 
 
 class StatusBoard:
@@ -70,16 +74,60 @@ class StatusBoard:
         query = sa.select(table_status.c.job).distinct()
         return {row.job for row in self._database.read(query.filter_by(status=status) if status else query)}
 
-    def record_step(self, owner: str, **metrics: Any) -> None:
-        self._database.execute(step_metrics.insert().values(job=owner, finished=time.time(), **metrics))
+    def confirm(self, owner: str, tables: Sequence[TableId], synced_at: float) -> None:
+        """Notes that tables which had nothing to sync are current."""
+        names = sa.tuple_(table_status.c.schema, table_status.c.name)
+        for start in range(0, len(tables), 1000):
+            some = names.in_([(table.schema, table.name) for table in tables[start : start + 1000]])
+            self._database.execute(
+                table_status.update()
+                .filter_by(job=owner, status="ok")
+                .where(some)
+                .values(synced_at=synced_at)
+            )
 
-    def expire_steps(self, owners_prefix: str, before: float, dry_run: bool) -> int:
-        old = step_metrics.c.job.startswith(owners_prefix, autoescape=True) & (
-            step_metrics.c.finished < before
+    def record_moved(self, owner: str, run_id: str | None, rows: int, size: int, seconds: float) -> None:
+        key = {
+            "job": owner,
+            "run_id": run_id or "",
+            "started": int(time.time()) // BUCKET_SECONDS * BUCKET_SECONDS,
+        }
+        amounts = {"rows_read": rows, "bytes_read": size, "seconds": seconds}
+
+        def store(connection: sa.Connection) -> None:
+            sums = {name: throughput.c[name] + amount for name, amount in amounts.items()}
+            if not connection.execute(throughput.update().filter_by(**key).values(sums)).rowcount:
+                connection.execute(throughput.insert().values(key | amounts))
+            self._database.add(connection, {f"rows_read:{owner}": rows, f"bytes_read:{owner}": size})
+
+        if rows > 0 or size:
+            self._database.write(store)
+
+    def rows_since(self, since: float) -> dict[tuple[str, int], int]:
+        """By job and the start of each stretch."""
+        moved = throughput.c
+        query = sa.select(moved.job, moved.started, sa.func.sum(moved.rows_read)).where(
+            moved.started >= since
         )
+        return {
+            (job, started): int(rows)
+            for job, started, rows in self._database.read(query.group_by(moved.job, moved.started))
+        }
+
+    def moved_by_run(self) -> dict[tuple[str, str], tuple[int, int]]:
+        """Rows and bytes, by job and run."""
+        moved = throughput.c
+        query = sa.select(
+            moved.job, moved.run_id, sa.func.sum(moved.rows_read), sa.func.sum(moved.bytes_read)
+        )
+        totals = self._database.read(query.group_by(moved.job, moved.run_id))
+        return {(job, run): (int(rows), int(size)) for job, run, rows, size in totals}
+
+    def expire_throughput(self, owners_prefix: str, before: float, dry_run: bool) -> int:
+        old = throughput.c.job.startswith(owners_prefix, autoescape=True) & (throughput.c.started < before)
         if dry_run:
             return int(self._database.read(sa.select(sa.func.count()).where(old))[0][0])
-        return self._database.execute(step_metrics.delete().where(old))
+        return self._database.execute(throughput.delete().where(old))
 
     def stopped(self) -> dict[str, float]:
         """When each stopped job was stopped."""

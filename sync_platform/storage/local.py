@@ -46,7 +46,7 @@ def _draft(path: str, data: bytes, durable: bool) -> Iterator[str]:
 
 class LocalStore(Store):
     def __init__(self, root: str) -> None:
-        self.url = root
+        self.url = root.rstrip("/")
 
     def _at(self, path: str) -> str:
         return f"{self.url}/{path}" if path else self.url

@@ -21,6 +21,8 @@ class Compact(Work):
     table: TableId
     target: TableId
 
+    connects = False
+
     def perform(self, lane: Lane) -> Compacted | None:
         target = lane.context.sink.target(self.target)
         head = target.head()

@@ -6,7 +6,7 @@ import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -16,15 +16,12 @@ from xxhash import xxh3_64_intdigest
 from sync_platform.engine.tasks import printing
 from sync_platform.engine.tasks.context import TableSpec
 from sync_platform.engine.tasks.lane import Assignment, Lane, LaneFunction, Work
-from sync_platform.engine.tasks.planning import check_writable
-from sync_platform.engine.tasks.transfer import Transfer
 from sync_platform.model import rows
-from sync_platform.model.errors import Conflict, explain
-from sync_platform.model.positions import Field, Staged, Stamp
+from sync_platform.model.errors import explain
+from sync_platform.model.positions import DELETED, Field, Staged, Stamp
 from sync_platform.model.selections import Read, Slice
 from sync_platform.model.tables import Column
 from sync_platform.model.values import convert, from_values
-from sync_platform.sinks.base import Change
 
 MOST_KEYS = 200_000
 """With more differences than this in a table, a repair copies it whole."""
@@ -112,21 +109,24 @@ class TargetSide(Work):
     comparison: Comparison
     file: Staged
     size: int = 0
+    in_source: bool = False
+    """The file has the source's rows, after their transform."""
 
     def perform(self, lane: Lane) -> Iterator[pa.Table]:
         comparison = self.comparison
         cursor = comparison.read.cursor
-        windowed = comparison.spec.settings.mode == "window" and cursor and comparison.recent
-        for table in lane.context.sink.target(comparison.spec.target).scan(
-            self.file, comparison.stamp.fields
-        ):
+        windowed = comparison.spec.settings.mode == "window" or comparison.spec.info.part_column
+        fields = comparison.fields if comparison.stamp.inputs else comparison.stamp.fields
+        for table in lane.context.sink.target(comparison.spec.target).scan(self.file, fields):
+            if comparison.spec.settings.deletes == "soft" and DELETED in table.column_names:
+                table = table.filter(pc.is_null(table[DELETED]))
             printed = printing.target_rows(table, comparison.fields)
             keys = comparison.target_keys(table) if comparison.key else comparison.keys(printed, ())
             recent = pa.repeat(False, table.num_rows)
             if windowed and cursor and comparison.recent:
                 (own,) = [field for field in comparison.stamp.fields if field.source == cursor.name]
                 recent = rows.in_slice(table, own, comparison.recent)
-            yield _hashed(printed, keys, recent, False)
+            yield _hashed(printed, keys, recent, self.in_source)
 
 
 def _parcels(comparison: Comparison, tables: Sequence[pa.Table]) -> pa.RecordBatch:
@@ -222,37 +222,3 @@ class BucketFunction:
             contents[0] if bucket == FAILED else _findings(pa.concat_tables(contents), self.most_keys[table])
         )
         return pa.Table.from_batches([_batch(table, [bucket], [pickle.dumps(result)])])
-
-
-@dataclass(frozen=True)
-class Repair(Work):
-    comparison: Comparison
-    keys: tuple[str, ...] | None
-    """None is every row."""
-    size: int = 0
-
-    def perform(self, lane: Lane) -> Stamp:
-        comparison, spec = self.comparison, self.comparison.spec
-        target = lane.context.sink.target(spec.target)
-        head = target.head()
-        if head and head.stamp and head.stamp.attempt == spec.attempt:
-            return head.stamp
-        check_writable(lane.context.owner, spec, head, target.location)
-        if head is None or head.token != comparison.stamp.token:
-            raise Conflict(f"{target.location} changed since it was compared", "Verify it again.", False)
-        keys = pa.array(self.keys or (), pa.string())
-
-        def differs(table: pa.Table) -> pa.Array:
-            return pc.is_in(comparison.target_keys(table), keys)
-
-        only = None if self.keys is None else differs
-        files = Transfer(lane, spec, target, comparison.stamp.fields).stage(comparison.read, only=only)
-        try:
-            change = Change(
-                files, self.keys is None, tuple(field.name for field in comparison.key), doomed=only
-            )
-            return target.commit(
-                head, change, replace(comparison.stamp, epoch=spec.epoch, attempt=spec.attempt)
-            )
-        finally:
-            target.discard(files)

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sync_platform.config.job import ReadLimit, TableSettings
+from sync_platform.model.changes import Member
 from sync_platform.model.errors import SyncError
-from sync_platform.model.positions import Stamp
+from sync_platform.model.positions import LogPosition, Stamp
 from sync_platform.model.tables import TableId, TableInfo
 from sync_platform.model.times import Calendar
 from sync_platform.sinks.base import Sink
 from sync_platform.sources.base import Source, Survey
+from sync_platform.storage.change_files import ChangeFiles
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,23 @@ class JobContext:
     calendar: Calendar
     split_size: int
     read_limit: ReadLimit
+    changes: ChangeFiles = field(repr=False)
     request: Request = field(default_factory=Request)
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    shared_changes: tuple[str, ...] = ()
+    """The local folder of the change files, if the job has any."""
+
+
+@dataclass(frozen=True)
+class Captured:
+    """How far a table's changes have been captured."""
+
+    position: LogPosition
+    member: Member
+    time: float
+    """All that was committed before this is in."""
+    gap: str = ""
+    """Why the stream before this one ended."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,7 @@ class TableSpec:
     epoch: int = 0
     attempt: str = ""
     survey: Survey | None = None
+    captured: Captured | None = None
 
     @property
     def id(self) -> TableId:

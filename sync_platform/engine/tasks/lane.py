@@ -34,6 +34,7 @@ class Lane:
         return self._session
 
     def close(self) -> None:
+        self.context.sink.close()
         if self._session is not None:
             self._session.close()
             self._session = None
@@ -52,6 +53,11 @@ class Work(ABC):
 
     size: int = 0
     """About how many bytes it moves, for packing lanes evenly."""
+
+    @property
+    def connects(self) -> bool:
+        """Whether it may use the lane's session."""
+        return True
 
     @abstractmethod
     def perform(self, lane: Lane) -> object: ...

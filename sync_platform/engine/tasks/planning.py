@@ -11,7 +11,7 @@ from sync_platform.engine.tasks.context import JobContext, TableSpec
 from sync_platform.engine.tasks.shape import Shape, schema_changes, shape_of
 from sync_platform.model.errors import Fenced, SyncError
 from sync_platform.model.positions import Plan, Position, Stamp, WindowPosition
-from sync_platform.model.selections import Read
+from sync_platform.model.selections import Read, Slice
 from sync_platform.sinks.base import Head
 from sync_platform.sources.base import Session, Survey
 
@@ -49,6 +49,51 @@ def changed_settings(shape: Shape, stamp: Stamp) -> list[str]:
     )
 
 
+def usable_stamp(context: JobContext, shape: Shape, head: Head | None) -> Stamp | None:
+    """The stamp to carry on from, or None to start afresh."""
+    old, settings = head.stamp if head else None, shape.spec.settings
+    if old is None or context.request.resync:
+        return None
+    if not (changed := changed_settings(shape, old)):
+        return old
+    if settings.mode == "full" or settings.on_config_change == "resync":
+        return None
+    raise SyncError(
+        f"The table's position no longer applies, because these changed: {', '.join(changed)}",
+        f"Copy it again with {resync_command(context, shape.spec)}, or set `on-config-change: resync`.",
+    )
+
+
+def resync_command(context: JobContext, spec: TableSpec) -> str:
+    return f"`sync-platform run {context.name} --resync --table '{spec.id}'`"
+
+
+def outline(context: JobContext, shape: Shape, head: Head | None, old: Stamp | None) -> tuple[Plan, bool]:
+    """A plan to replace the target, with no position yet; and whether copied rows may now read differently."""
+    spec, fields = shape.spec, shape.fields(old.source_fields if old else ())
+    changes, rows_differ = schema_changes(old.source_fields, fields) if old else ([], False)
+    if changes and spec.settings.on_schema_change == "fail":
+        raise SyncError(
+            f"The source's columns changed: {'; '.join(changes)}",
+            "Set `on-schema-change: evolve` to follow it, or copy the table afresh with `run --resync`.",
+        )
+    notes = list(shape.notes)
+    if head and head.stamp is None:
+        notes.append("The target's position is lost, so the table is copied again.")
+    if head and head.edited and old:
+        notes.append("Something else has changed the target, so all its rows are read again.")
+    stamp = Stamp(context.owner, spec.id, shape.fingerprint(), fields, Position(), time.time())
+    plan = Plan(
+        replace(stamp, has_rescued=bool(old and old.has_rescued)),
+        head.token if head else None,
+        True,
+        bool(head and head.edited),
+        changes=tuple(changes),
+        notes=tuple(notes),
+    )
+    return plan, rows_differ
+
+
 def resolved_shape(spec: TableSpec, session: Session) -> Shape:
     shape = shape_of(spec)
     if shape.cursor is None:
@@ -71,29 +116,20 @@ class Planner:
 
     def plan(self) -> Plan | None:
         """None when the target is current."""
-        spec, head, old = self.shape.spec, self.head, self._usable_stamp()
-        fields = self.shape.fields(old.fields if old else ())
-        changes, rows_differ = schema_changes(old.fields, fields) if old else ([], False)
-        if changes and spec.settings.on_schema_change == "fail":
-            raise SyncError(
-                f"The source's columns changed: {'; '.join(changes)}",
-                "Set `on-schema-change: evolve` to follow it, or copy the table afresh with `run --resync`.",
+        spec, old = self.shape.spec, usable_stamp(self.context, self.shape, self.head)
+        plan, rows_differ = outline(self.context, self.shape, self.head, old)
+        edited = bool(old and plan.base_edited)
+        if spec.info.part_column:
+            # A transform of a `full` table may join and sum up, so it needs all the rows.
+            whole = edited or (spec.settings.mode == "full" and bool(spec.settings.transform))
+            return self._parts(plan, None if whole else old, rows_differ)
+        if spec.captured:
+            self._check_key()
+            position = Position(log=spec.captured.position)
+            skipped = (
+                spec.settings.startup == "latest" and self.head is None and not self.context.request.resync
             )
-        notes = list(self.shape.notes)
-        if head and head.stamp is None:
-            notes.append("The target's position is lost, so the table is copied again.")
-        if edited := bool(head and head.edited and old):
-            notes.append("Something else has changed the target, so all its rows are read again.")
-        stamp = Stamp(self.context.owner, spec.id, self.shape.fingerprint(), fields, Position(), time.time())
-        stamp = replace(stamp, has_rescued=bool(old and old.has_rescued))
-        plan = Plan(
-            stamp,
-            head.token if head else None,
-            True,
-            bool(head and head.edited),
-            changes=tuple(changes),
-            notes=tuple(notes),
-        )
+            return _positioned(replace(plan, slice=Slice(), most_rows=0) if skipped else plan, position)
         if spec.settings.mode == "full":
             return _positioned(plan, Position(mark=self.survey.mark))
         if spec.settings.mode == "window":
@@ -105,20 +141,18 @@ class Planner:
         survey = self.survey
         return survey.size if plan.most_rows is None else min(survey.size, plan.most_rows * survey.row_size)
 
-    def _usable_stamp(self) -> Stamp | None:
-        """The stamp to carry on from, or None to start afresh."""
-        old, settings = self.head.stamp if self.head else None, self.shape.spec.settings
-        if old is None or self.context.request.resync:
+    def _parts(self, plan: Plan, old: Stamp | None, rows_differ: bool) -> Plan | None:
+        info = self.shape.spec.info
+        now, before = self.session.versions(info), (old and old.position.parts) or {}
+        changed = tuple(part for part, version in now.items() if rows_differ or before.get(part) != version)
+        keeps_removed = self.shape.spec.settings.mode == "incremental"
+        gone = () if keeps_removed else tuple(part for part in before if part not in now)
+        if old and not (changed or gone or plan.changes):
             return None
-        if not (changed := changed_settings(self.shape, old)):
-            return old
-        if settings.mode == "full" or settings.on_config_change == "resync":
-            return None
-        raise SyncError(
-            f"The table's position no longer applies, because these changed: {', '.join(changed)}",
-            f"Copy it again with `sync-platform run {self.context.name} --resync "
-            f"--table '{self.shape.spec.id}'`, or set `on-config-change: resync`.",
-        )
+        stale = Slice(parts=(*(part for part in changed if part in before), *gone))
+        rows = self.survey.size // self.survey.row_size * len(changed) // max(len(now), 1)
+        plan = replace(plan, replace=old is None, slice=Slice(parts=changed), clear=stale, most_rows=rows)
+        return _positioned(plan, Position(parts=(before if keeps_removed else {}) | now))
 
     def _patient(self, old: Stamp | None) -> bool:
         """A first position that is held back makes the next run go over the whole table again."""
@@ -169,12 +203,17 @@ class Planner:
     def _with_cursor_notes(self, plan: Plan, old: Stamp | None) -> Plan:
         shape, info, notes = self.shape, self.shape.spec.info, list(plan.notes)
         assert shape.cursor
-        if shape.cursor.name not in info.indexed and info.kind != "view":
+        if shape.cursor.name not in info.indexed and info.kind not in ("view", "query"):
             notes.append(f"The cursor {shape.cursor.name} has no index, so every run scans the table.")
         if not shape.key and old is None and shape.spec.settings.mode == "incremental":
             notes.append(
                 "The table has no key, so an updated row is added beside its old version. Set `key`."
             )
+        self._check_key()
+        return replace(plan, notes=tuple(notes))
+
+    def _check_key(self) -> None:
+        shape, info = self.shape, self.shape.spec.info
         key = Read(info, shape.key, shape.spec.settings.where)
         declared = info.key and set(info.key) <= {column.name for column in shape.key}
         if shape.key and not declared and self.session.has_duplicates(key):
@@ -182,7 +221,6 @@ class Planner:
             raise SyncError(
                 f"The key ({names}) is not unique", "Set `key` to columns that tell the rows apart."
             )
-        return replace(plan, notes=tuple(notes))
 
 
 def _positioned(plan: Plan, position: Position) -> Plan:

@@ -11,7 +11,7 @@ from sync_platform.engine.tasks.context import TableSpec
 from sync_platform.model import types
 from sync_platform.model.errors import SyncError
 from sync_platform.model.names import column_name, short_hash
-from sync_platform.model.positions import RESCUED, Field
+from sync_platform.model.positions import DELETED, RESCUED, Field
 from sync_platform.model.selections import Read
 from sync_platform.model.tables import Column
 
@@ -29,6 +29,15 @@ class Shape:
     def read(self) -> Read:
         return Read(self.spec.info, self.columns, self.spec.settings.where, self.cursor)
 
+    @property
+    def soft_deletes(self) -> bool:
+        return self.spec.settings.mode == "cdc" and self.spec.settings.deletes == "soft"
+
+    @property
+    def catches_up(self) -> bool:
+        """Whether a copy may mix snapshots, because all that changed since it began is read afterwards."""
+        return self.spec.settings.mode in ("incremental", "cdc") and bool(self.spec.info.key and self.key)
+
     def fingerprint(self) -> dict[str, str]:
         """What a position depends on. Each part is hashed, since a filter may hold something private."""
         settings = self.spec.settings
@@ -43,6 +52,8 @@ class Shape:
             ],
             "types": sorted(settings.columns.items()),
         }
+        optional = {"query": settings.query, "transform": settings.transform, "deletes": self.soft_deletes}
+        parts |= {name: value for name, value in optional.items() if value}
         if settings.mode != "full":
             parts |= {"cursor": settings.cursor, "key": [column.name for column in self.key]}
         return {name: short_hash(json.dumps(value), 16) for name, value in parts.items()}
@@ -50,7 +61,7 @@ class Shape:
     def fields(self, earlier: Sequence[Field] = ()) -> tuple[Field, ...]:
         """The target's columns. Those in `earlier` keep their names, and none of them is dropped."""
         names = {field.source: field.name for field in earlier}
-        taken = {RESCUED, *(name.lower() for name in names.values())}
+        taken = {RESCUED, *(name.lower() for name in names.values()), *[DELETED] * self.soft_deletes}
         fields = []
         for column in self.columns:
             name = names.get(column.name) or column_name(column.name, taken)
@@ -58,8 +69,14 @@ class Shape:
             fields.append(
                 Field(name, column.name, self.overrides.get(column.name, column.type), column.native)
             )
-        present = {column.name for column in self.columns}
-        return (*fields, *(replace(field, retired=True) for field in earlier if field.source not in present))
+        fields += [Field(DELETED, "", "timestamp")] * self.soft_deletes
+        # A transform's input is not stored, so it has no old values to keep.
+        return with_retired(fields, () if self.spec.settings.transform else earlier)
+
+
+def with_retired(fields: Sequence[Field], earlier: Sequence[Field]) -> tuple[Field, ...]:
+    present = {field.source for field in fields}
+    return (*fields, *(replace(field, retired=True) for field in earlier if field.source not in present))
 
 
 def names_in(fields: Sequence[Field], columns: Iterable[Column]) -> tuple[str, ...]:
@@ -98,7 +115,7 @@ def shape_of(spec: TableSpec) -> Shape:
     settings, info = spec.settings, spec.info
     if info.error:
         raise SyncError(info.error, "Mend it in the source, or leave it out with `enabled: false`.")
-    included = settings.include_columns
+    included = settings.include_columns and (*settings.include_columns, *filter(None, [info.part_column]))
     wanted = (
         set(info.columns) if included is None else {_require(spec, "include-columns", n) for n in included}
     )
@@ -121,9 +138,23 @@ def shape_of(spec: TableSpec) -> Shape:
     ]
     overrides = {_require(spec, "columns", name).name: kind for name, kind in settings.columns.items()}
     key = tuple(_require(spec, "key", name) for name in (info.key if settings.key is None else settings.key))
-    cursor = (
-        _require(spec, "cursor", settings.cursor) if settings.mode != "full" and settings.cursor else None
-    )
+    if info.part_column:
+        part = info.column(info.part_column)
+        if settings.cursor or settings.key or part not in columns:
+            raise SyncError(
+                f"This table's rows are told apart by {part.name} alone",
+                "Remove `cursor` and `key`, and keep that column.",
+            )
+        return Shape(spec, columns, (), part, overrides, tuple(notes))
+    if settings.mode == "cdc" and not (key and set(key) <= set(columns)):
+        raise SyncError(
+            "The table has no key to apply its changes by, or the key is left out, so it is not captured",
+            "Give it a primary key, set `key` to columns that tell its rows apart, or use another mode.",
+        )
+    by_cursor = settings.mode in ("incremental", "window")
+    if by_cursor and not settings.cursor:
+        raise SyncError(f"mode {settings.mode} needs a cursor", "Add `cursor: <column>`.")
+    cursor = _require(spec, "cursor", settings.cursor) if by_cursor and settings.cursor else None
     if cursor is None:
         return Shape(spec, columns, key if set(key) <= set(columns) else (), None, overrides, tuple(notes))
     for column in (*key, *([cursor] if settings.mode == "window" else [])):

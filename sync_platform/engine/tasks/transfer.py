@@ -47,7 +47,7 @@ class Transfer:
             def tables() -> Iterator[pa.Table]:
                 for batch in batches:
                     cells = {f.name: convert(c, f.type) for f, c in zip(fields, batch.columns, strict=True)}
-                    self._refuse_rescued(cells, fields)
+                    refuse_rescued(self.spec, cells, fields)
                     table = assemble(cells)
                     size = table.nbytes
                     self.rows += table.num_rows
@@ -58,11 +58,12 @@ class Transfer:
 
             return self.target.stage(tables())
 
-    def _refuse_rescued(self, cells: dict[str, Cells], fields: Sequence[Field]) -> None:
-        if self.spec.settings.on_unrepresentable == "fail":
-            for field in fields:
-                for text in cells[field.name].rescued.values():
-                    raise SyncError(
-                        f"Column {field.source} holds {text[:60]!r}, which {field.type} can't hold",
-                        f"Set `columns: {{{field.source}: string}}`, or `on-unrepresentable: rescue`.",
-                    )
+
+def refuse_rescued(spec: TableSpec, cells: dict[str, Cells], fields: Sequence[Field]) -> None:
+    if spec.settings.on_unrepresentable == "fail":
+        for field in fields:
+            for text in cells[field.name].rescued.values():
+                raise SyncError(
+                    f"Column {field.source} holds {text[:60]!r}, which {field.type} can't hold",
+                    f"Set `columns: {{{field.source}: string}}`, or `on-unrepresentable: rescue`.",
+                )

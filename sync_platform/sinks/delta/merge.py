@@ -13,10 +13,13 @@ import pyarrow.compute as pc
 from sync_platform.model import rows, types
 from sync_platform.model.positions import Field, Staged
 from sync_platform.model.values import Cells, assemble, take_apart
-from sync_platform.sinks.base import Change
+from sync_platform.sinks.base import Change, Layer
 from sync_platform.sinks.delta.files import DataFiles
 
 _KEYS_AT_ONCE = 2_000_000
+_TINY_BYTES = 256 << 10
+_MOST_TINY = 4
+"""A stream of small commits would leave a file each. Beyond this many, a commit joins them."""
 Masks = dict[str, pa.Array]
 """By file name, one bit per row: whether the row goes."""
 
@@ -37,6 +40,14 @@ def _bounds(file: Staged, field: Field) -> tuple[Any, Any] | None:
     ):
         return None
     return (low[:10], high[:10]) if field.type in types.TIMES else (low, high)
+
+
+def may_hold(file: Staged, field: Field, values: pa.ChunkedArray) -> bool:
+    bounds = _bounds(file, field)
+    if bounds is None or values.null_count or field.type in types.TIMES:
+        return True
+    low, high = (pa.scalar(bound, values.type) for bound in bounds)
+    return bool(pc.any(pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))).as_py())
 
 
 def _chunks(files: Sequence[Staged]) -> Iterator[list[Staged]]:
@@ -70,14 +81,20 @@ class Merge:
     def apply(self, current: Sequence[Staged]) -> tuple[list[Staged], list[Staged]]:
         """The staged files to add, and the current files to remove."""
         change = self._change
-        added = list(change.files)
-        if change.later or change.evicted:
-            masks = self._displaced(added, [*change.later, *change.evicted])
-            rewritten = [new for file in added if file.name in masks for new in self._without(file, masks)]
-            added = [*(file for file in added if file.name not in masks), *rewritten, *change.later]
+        added: list[Staged] = []
+        after: list[Staged] = []
+        for layer in reversed([Layer(change.files), *change.later]):
+            masks = self._displaced(layer.files, after)
+            added[:0] = [
+                new
+                for file in layer.files
+                for new in (self._without(file, masks) if file.name in masks else [file])
+            ]
+            after += [*layer.files, *layer.evicted]
         masks = {}
         if not change.replace:
-            newer = [*added, *change.evicted] if self._key or not self._exact else []
+            evicted = [file for layer in change.later for file in layer.evicted]
+            newer = [*added, *evicted] if self._key or not self._exact else []
             masks = self._displaced(current, newer)
             self._mark_cleared(current, masks)
         if self._retired and self._key and current:
@@ -85,7 +102,18 @@ class Merge:
         if change.replace:
             return added, list(current)
         removed = [file for file in current if file.name in masks or self._retyped]
-        return [*added, *(new for file in removed for new in self._without(file, masks))], removed
+        tiny = [file for file in current if file.size < _TINY_BYTES]
+        tiny = tiny if len(tiny) > _MOST_TINY and added else [file for file in removed if file in tiny]
+        kept = [new for file in removed if file not in tiny for new in self._without(file, masks)]
+        if tiny:
+            # In the order of their keys, so that the files that come out can still be told apart by them.
+            first = self._key[0] if self._key and not self._retyped else None
+            ordered = first and all(_bounds(file, first) for file in tiny)
+            tiny = sorted(tiny, key=lambda file: _bounds(file, first) or ()) if first and ordered else tiny
+            joined = [*tiny, *(file for file in added if file.size < _TINY_BYTES)]
+            kept += self._stage(table for file in joined for table in self._kept(file, masks))
+            added = [file for file in added if file not in joined]
+        return [*added, *kept], list(dict.fromkeys([*removed, *tiny]))
 
     @property
     def _exact(self) -> bool:
@@ -121,8 +149,11 @@ class Merge:
 
     def _displaced(self, files: Sequence[Staged], newer: Sequence[Staged]) -> Masks:
         masks: Masks = {}
-        for chunk in _chunks(newer):
+        for chunk in _chunks(newer) if files else ():
             if candidates := [file for file in files if self._may_share_rows(file, chunk)]:
+                chunk = [
+                    other for other in chunk if any(self._may_share_rows(f, [other]) for f in candidates)
+                ]
                 wanted = pa.concat_arrays([part for file in chunk for part in self._identities(file).chunks])
                 for file in candidates:
                     _mark(masks, file, pc.is_in(self._identities(file), wanted))
@@ -144,6 +175,8 @@ class Merge:
     def _may_be_cleared(self, file: Staged, cursor: Field) -> bool:
         clear, bounds = self._change.clear, _bounds(file, cursor)
         assert clear
+        if bounds and clear.parts:
+            return any(bounds[0] <= part <= bounds[1] for part in clear.parts)
         if bounds is None or self._retyped or cursor.type == "string":
             return True
         if (clear.nulls or clear.unheld) and _parsed(file.stats).get("nullCount", {}).get(cursor.name) != 0:
@@ -153,17 +186,13 @@ class Merge:
         )
 
     def _without(self, file: Staged, masks: Masks) -> tuple[Staged, ...]:
-        mask = masks.get(file.name)
-        if mask is not None and not mask.false_count:
-            return ()
+        return self._stage(self._kept(file, masks))
 
-        def kept() -> Iterator[pa.Table]:
-            start = 0
-            for table in self._data.scan(file, self._fields):
-                yield table if mask is None else table.filter(pc.invert(mask.slice(start, table.num_rows)))
-                start += table.num_rows
-
-        return self._stage(kept())
+    def _kept(self, file: Staged, masks: Masks) -> Iterator[pa.Table]:
+        mask, start = masks.get(file.name), 0
+        for table in self._data.scan(file, self._fields) if mask is None or mask.false_count else ():
+            yield table if mask is None else table.filter(pc.invert(mask.slice(start, table.num_rows)))
+            start += table.num_rows
 
     def _with_retired(self, file: Staged, current: Sequence[Staged]) -> Iterator[pa.Table]:
         """New rows, with the values that the rows they displace had in columns that the source has lost."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -13,11 +12,11 @@ from sync_platform.model.errors import ConfigError, SyncError
 from sync_platform.model.names import path_segment
 from sync_platform.model.positions import Field, Staged, Stamp
 from sync_platform.model.tables import TableId
-from sync_platform.sinks.base import Change, Head, Leftover, Sink, Target
+from sync_platform.sinks.base import Change, Head, Leftover, Sink, SinkSetup, Target
 from sync_platform.sinks.delta import upkeep
 from sync_platform.sinks.delta.files import DataFiles
 from sync_platform.sinks.delta.log import DeltaLog
-from sync_platform.sinks.delta.merge import Merge
+from sync_platform.sinks.delta.merge import Merge, may_hold
 from sync_platform.storage.base import Store
 from sync_platform.storage.local import LocalStore
 from sync_platform.storage.stores import open_store
@@ -26,10 +25,17 @@ _SAVEPOINTS = "_sync_savepoints"
 
 
 class DeltaSink(Sink):
-    def __init__(self, path: str, options: Mapping[str, str], base: Path) -> None:
-        if "hdfs://" in path:
+    keeps_rows = True
+
+    def __init__(self, setup: SinkSetup) -> None:
+        if not setup.path:
+            raise ConfigError("A Delta sink needs a path", "Add one. For a url, set `type: database`.")
+        if "hdfs://" in setup.path:
             raise ConfigError("Delta targets can't be on HDFS", "Use a local path or s3://.")
-        self._store = open_store(path, options, base)
+        self._store = open_store(setup.path, setup.storage_options, setup.base)
+
+    def local_paths(self) -> list[str]:
+        return [self._store.url] if isinstance(self._store, LocalStore) else []
 
     def target(self, name: TableId) -> DeltaTarget:
         return DeltaTarget(self._store, f"{path_segment(name.schema)}/{path_segment(name.name)}")
@@ -86,6 +92,9 @@ class DeltaTarget(Target):
 
     def scan(self, file: Staged, fields: Sequence[Field]) -> Iterator[pa.Table]:
         return self._data.scan(file, fields)
+
+    def candidates(self, files: Sequence[Staged], key: Sequence[Field], keys: pa.Table) -> list[Staged]:
+        return [file for file in files if may_hold(file, key[0], keys[key[0].name])]
 
     def parquet_paths(self, version: int) -> list[str] | None:
         if not isinstance(self._store, LocalStore):

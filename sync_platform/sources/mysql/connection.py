@@ -13,8 +13,8 @@ from pymysql import converters
 from pymysql.constants import FIELD_TYPE
 from pymysql.cursors import SSCursor
 
-from sync_platform.config.urls import Address
-from sync_platform.model.errors import ConfigError, ConnectionsExhausted, SyncError, Unreachable
+from sync_platform.config.urls import Address, mysql_options
+from sync_platform.model.errors import ConnectionsExhausted, SyncError, Unreachable
 from sync_platform.sources.batching import in_batches
 
 _SETUP = (
@@ -26,33 +26,20 @@ _LOST = (0, 1053, 1317, 1927, 2006, 2013, 2014)
 _NOT_LISTENING = (2003, 2013)
 _DENIED = (1044, 1142, 1143)
 _PASSING = (1205, 1213, 1412)
-_TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key")
-_FLAG_OPTIONS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 _NUMBERS = ("TINY", "SHORT", "LONG", "INT24", "LONGLONG", "FLOAT", "DOUBLE")
 _DECODERS: dict[Any, Any] = {
     code: converters.decoders[code] for code in (getattr(FIELD_TYPE, name) for name in _NUMBERS)
 }
 
 
-def _options(address: Address) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    for name, value in address.options:
-        if name in _TEXT_OPTIONS or name in _FLAG_OPTIONS:
-            options[name] = value if name in _TEXT_OPTIONS else value.lower() in ("1", "true", "yes")
-        elif name != "charset":
-            known = ", ".join(_TEXT_OPTIONS + _FLAG_OPTIONS)
-            raise ConfigError(f"The URL option {name!r} is not known for MySQL", f"Use: {known}.")
-    return options
-
-
 class Connection:
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._options = _options(address)
+        self._options = mysql_options(address)
         self._open: pymysql.Connection[Any] | None = None
         self._bulk_works = not self._options
 
-    def _link(self) -> pymysql.Connection[Any]:
+    def link(self) -> pymysql.Connection[Any]:
         if self._open is None:
             address = self._address
             try:
@@ -84,7 +71,7 @@ class Connection:
 
     @contextmanager
     def _cursor(self, sql: str) -> Iterator[SSCursor]:
-        cursor = SSCursor(self._link())
+        cursor = SSCursor(self.link())
         try:
             cursor.execute(sql)
             yield cursor
@@ -98,13 +85,20 @@ class Connection:
             code, text = error.args[0], error.args[-1]
             if code in _LOST or code in _PASSING:
                 raise SyncError(f"MySQL broke off the read: {text}", "Run the job again.", True) from None
-            remedy = "Check the table, and its `where` if it has one."
+            remedy = "Check the table, and its `where` or `query` if it has one."
             remedy = "Grant SELECT on the table to the job's user." if code in _DENIED else remedy
             raise SyncError(f"MySQL said: {text}", remedy) from None
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         with self._cursor(sql) as cursor:
             return list(cursor.fetchall())
+
+    def fields(self, sql: str) -> list[Any]:
+        """The server's descriptions of a result's columns, with the flags that a cursor's leave out."""
+        with self._cursor(sql) as cursor:
+            fields = list(cursor._result.fields)  # type: ignore[attr-defined]
+            cursor.fetchall()
+            return fields
 
     def stream(self, sql: str, kinds: Sequence[pa.DataType]) -> Generator[list[pa.Array]]:
         """Row by row, so memory is bounded whatever the result's size."""

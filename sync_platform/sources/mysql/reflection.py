@@ -6,6 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from pymysql.constants import FLAG
+
 from sync_platform.model import types
 from sync_platform.model.names import short_hash
 from sync_platform.model.tables import Column, Listing, TableId, TableInfo
@@ -28,6 +30,9 @@ _OTHERS = {
 }
 _BYTES = re.compile(r"(var)?binary|\w*blob|geom\w+|(multi)?(point|linestring|polygon)|vector")
 _MOST_NAMED = 200
+_RESULT_TYPES = {1: "tinyint", 2: "smallint", 3: "int", 4: "float", 5: "double", 7: "timestamp", 8: "bigint"}
+_RESULT_TYPES |= {9: "mediumint", 10: "date", 11: "time", 12: "datetime", 13: "year", 245: "json"}
+_RESULT_DECIMAL, _RESULT_BIT, _BINARY_CHARSET = 246, 16, 63
 
 
 def quote_text(text: str) -> str:
@@ -39,7 +44,7 @@ def base_type(native: str) -> str:
     return re.split(r"[( ]", native)[0]
 
 
-def _map(native: str) -> str:
+def map_type(native: str) -> str:
     base = base_type(native)
     if base in _INTEGERS:
         return _INTEGERS[base]["unsigned" in native]
@@ -52,7 +57,7 @@ def _text(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _scope(database: str, only: Sequence[TableId] | None) -> str:
+def scope_of(database: str, only: Sequence[TableId] | None) -> str:
     scope = "table_schema NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')"
     schemas = {table.schema for table in only} if only else {database} - {""}
     if schemas:
@@ -66,14 +71,14 @@ def describe(
     connection: Connection, database: str, only: Sequence[TableId] | None
 ) -> list[tuple[Listing, TableInfo]]:
     """MySQL has nothing cheaper to ask for than the columns themselves, so listing and reflecting are one."""
-    scope = _scope(database, only)
+    scope = scope_of(database, only)
     columns: dict[TableId, list[Column]] = defaultdict(list)
     for schema, table, name, native, nullable in connection.query(
         "SELECT table_schema, table_name, column_name, column_type, is_nullable "
         f"FROM information_schema.columns WHERE {scope} ORDER BY ordinal_position"
     ):
         native = re.sub(r"(?s)^(enum|set)\(.*", r"\1", _text(native))
-        columns[TableId(schema, table)].append(Column(name, _map(native), native, nullable == "YES"))
+        columns[TableId(schema, table)].append(Column(name, map_type(native), native, nullable == "YES"))
     keys: dict[TableId, list[str]] = defaultdict(list)
     indexed: dict[TableId, set[str]] = defaultdict(set)
     for schema, table, index, place, name in connection.query(
@@ -100,3 +105,19 @@ def describe(
             listing = Listing(table, "view" if "VIEW" in _text(table_type) else "table", signature, size or 0)
             found.append((listing, TableInfo(table, listing.kind, signature, own, key, leading)))
     return found
+
+
+def describe_query(connection: Connection, query: str) -> tuple[Column, ...]:
+    columns = []
+    for field in connection.fields(f"SELECT * FROM ({query}\n) q LIMIT 0"):
+        unsigned = bool(field.flags & FLAG.UNSIGNED)
+        native = _RESULT_TYPES.get(
+            field.type_code, "longblob" if field.charsetnr == _BINARY_CHARSET else "longtext"
+        )
+        if field.type_code == _RESULT_DECIMAL:
+            native = f"decimal({field.length - bool(field.scale) - (not unsigned)},{field.scale})"
+        elif field.type_code == _RESULT_BIT:
+            native = f"bit({field.length})"
+        native += " unsigned" * (unsigned and native in _INTEGERS)
+        columns.append(Column(field.name, map_type(native), native))
+    return tuple(columns)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,8 +19,11 @@ from sync_platform.model.tables import Column, Listing, TableId, TableInfo
 from sync_platform.model.values import Cells, arrow_type, from_text
 from sync_platform.sources.base import Batch, Source, Survey
 from sync_platform.sources.mysql.connection import Connection
-from sync_platform.sources.mysql.reflection import base_type, describe, quote_text
+from sync_platform.sources.mysql.reflection import base_type, describe, describe_query, quote_text
 from sync_platform.sources.sql import MOST_SPLIT_ROWS, NEVER, SqlSession, all_of, any_of
+
+if TYPE_CHECKING:
+    from sync_platform.sources.log import ChangeLog
 
 _COUNTED_ROWS = 20_000
 _BULK_ROWS = range(500, 2 * MOST_SPLIT_ROWS)
@@ -31,8 +34,29 @@ _BAD_KEYS = ("enum", "set", "bit", "float", "double")
 _NUMBER = re.compile(r"-?[\d.]+(e[+-]?\d+)?")
 
 
+def number_of(column: Column, name: str) -> str:
+    # A FLOAT prints with six digits, and so loses some, unless it is widened first.
+    return f"({name} + 0e0)" if column.type in types.FLOATS else f"CAST({name} AS SIGNED)"
+
+
+def text_of(column: Column, name: str) -> str:
+    if bits := re.fullmatch(r"bit\((\d+)\)", column.native):
+        name = f"LPAD(BIN({name}), {bits[1]}, '0')"
+    elif column.type in types.FLOATS:
+        name = number_of(column, name)
+    elif "zerofill" in column.native or column.native.startswith("year"):
+        name = f"{name} + 0"
+    return f"CAST({name} AS CHAR)"
+
+
 class MySqlSource(Source):
     default_port = 3306
+    modes = (*Source.modes, "cdc")
+
+    def change_log(self, owner: str) -> ChangeLog:
+        from sync_platform.sources.mysql.log import MySqlLog
+
+        return MySqlLog(self.address)
 
     def connect(self) -> MySqlSession:
         return MySqlSession(self.address)
@@ -70,6 +94,9 @@ class MySqlSession(SqlSession):
             self.list_tables([listing.id for listing in listings])
         return [self._described[listing.id] for listing in listings if listing.id in self._described]
 
+    def describe_query(self, query: str) -> tuple[Column, ...]:
+        return describe_query(self._connection, query)
+
     def now(self, zoned: bool) -> datetime:
         opened = self._utc if zoned else min(self._utc, self._local)
         return opened + timedelta(seconds=time.monotonic() - self._opened)
@@ -78,7 +105,7 @@ class MySqlSession(SqlSession):
         return "`" + name.replace("`", "``") + "`"
 
     def printed(self, column: Column, expression: str) -> str:
-        return f"HEX({expression})" if column.type == "binary" else self._text(column, expression)
+        return f"HEX({expression})" if column.type == "binary" else text_of(column, expression)
 
     def literal(self, column: Column, text: str) -> str:
         if column.type == "binary":
@@ -111,7 +138,7 @@ class MySqlSession(SqlSession):
             value = name
             if column.type in types.FLOATS:
                 # The second term has the digits that MySQL leaves out of a long double's text.
-                number = self._number(column, name)
+                number = number_of(column, name)
                 value = f"CONCAT({number}, '/', {number} - CONCAT({number}))"
             # A checksum per text column avoids mixing collations, and ends each value unambiguously.
             value = f"CRC32({value})" if column.type in ("string", "binary") else value
@@ -149,29 +176,15 @@ class MySqlSession(SqlSession):
             return []
         return self.key_splits(table, key, size, split_size // 2)
 
-    @staticmethod
-    def _number(column: Column, name: str) -> str:
-        # A FLOAT prints with six digits, and so loses some, unless it is widened first.
-        return f"({name} + 0e0)" if column.type in types.FLOATS else f"CAST({name} AS SIGNED)"
-
-    def _text(self, column: Column, name: str) -> str:
-        if bits := re.fullmatch(r"bit\((\d+)\)", column.native):
-            name = f"LPAD(BIN({name}), {bits[1]}, '0')"
-        elif column.type in types.FLOATS:
-            name = self._number(column, name)
-        elif "zerofill" in column.native or column.native.startswith("year"):
-            name = f"{name} + 0"
-        return f"CAST({name} AS CHAR)"
-
     def _expression(self, column: Column, integers_as_text: bool) -> tuple[str, pa.DataType]:
         name = self.quote(column.name)
         if column.type == "binary":
             return f"CAST({name} AS BINARY)", pa.binary()
         # MySQL cuts a long double short whenever it makes text of it, so even `verify` takes the number.
         if column.type in types.FLOATS or (column.type in types.INTEGERS and not integers_as_text):
-            return self._number(column, name), pa.float64() if column.type in types.FLOATS else pa.int64()
+            return number_of(column, name), pa.float64() if column.type in types.FLOATS else pa.int64()
         plain = base_type(column.native).endswith(("char", "text"))
-        return name if plain else self._text(column, name), pa.string()
+        return name if plain else text_of(column, name), pa.string()
 
     def _select(self, read: Read, integers_as_text: bool, extra: str | None) -> Generator[list[pa.Array]]:
         selected = [self._expression(column, integers_as_text) for column in read.columns]

@@ -19,11 +19,21 @@ from sync_platform.sources.base import BATCH_BYTES
 
 APPLICATION = "sync_platform"
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "120000"}
+TEXT_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO,YMD",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+}
+"""By these, a value has one text by every route."""
 _FULL = re.compile("too many c|remaining connection slots|no more connections allowed")
 _PERMANENT_REFUSAL = re.compile("authentication failed|does not exist|pg_hba|password|invalid|permission")
 _LOST = re.compile("server closed|terminating conn|connection to server|no connection|SSL|could not receive")
 _RETRY = "Run the job again."
 _REMEDIES = (
+    ("replication slot.*is active", "Wait for the other reader, or give this job another `id`.", True),
+    ("replication slots are in use", "Drop a slot, or raise max_replication_slots.", False),
     ("row-level security", "Read as a role with BYPASSRLS, or as the table's owner.", False),
     ("permission denied", "Grant SELECT on the table, and USAGE on its schema, to the job's user.", False),
     ("lock timeout", "Another session holds the table locked; run the job again when it is done.", True),
@@ -54,19 +64,40 @@ def _database(uri: str) -> adbc.AdbcDatabase:
     return database
 
 
+def libpq_url(address: Address, **more: str) -> str:
+    options = _DEFAULTS | dict(address.options) | {"application_name": APPLICATION, "client_encoding": "UTF8"}
+    return replace(address, options=tuple((options | more).items())).render(with_password=True)
+
+
+def refusal(address: Address, error: Exception) -> Unreachable:
+    cause = f"Can't connect to {address}: {_message(error)}"
+    if _FULL.search(cause):
+        return ConnectionsExhausted(cause, "Lower source.max-connections.", True)
+    remedy = "Check that the server is up, and the job's source.url and source.password."
+    return Unreachable(cause, remedy, not _PERMANENT_REFUSAL.search(_message(error)))
+
+
+def failure(error: Exception) -> SyncError:
+    cause = _message(error)
+    if _LOST.search(str(error).partition("\nQuery was")[0]) or not cause:
+        return SyncError(f"The connection to PostgreSQL was lost: {cause}", _RETRY, True)
+    remedy, retryable = next(
+        ((remedy, again) for pattern, remedy, again in _REMEDIES if re.search(pattern, cause)),
+        ("Check the table, and its `where` or `query` if it has one.", False),
+    )
+    return SyncError(f"PostgreSQL said: {cause}", remedy, retryable)
+
+
 class Connection:
     def __init__(self, address: Address) -> None:
-        options = _DEFAULTS | dict(address.options) | {"application_name": APPLICATION}
-        options["client_encoding"] = "UTF8"
-        uri = replace(address, options=tuple(options.items())).render(with_password=True)
+        self.address = address
+        self.open()
+
+    def open(self) -> None:
         try:
-            self._connection = adbc.AdbcConnection(_database(uri))
+            self._connection = adbc.AdbcConnection(_database(libpq_url(self.address)))
         except adbc.Error as error:
-            cause = f"Can't connect to {address}: {_message(error)}"
-            if _FULL.search(cause):
-                raise ConnectionsExhausted(cause, "Lower source.max-connections.", True) from None
-            remedy = "Check that the server is up, and the job's source.url and source.password."
-            raise Unreachable(cause, remedy, not _PERMANENT_REFUSAL.search(_message(error))) from None
+            raise refusal(self.address, error) from None
 
     def close(self) -> None:
         with suppress(adbc.Error, RuntimeError):
@@ -79,14 +110,7 @@ class Connection:
                 statement.set_sql_query(sql)
                 yield statement
         except (adbc.Error, OSError, pa.ArrowException) as error:
-            cause = _message(error)
-            if _LOST.search(str(error).partition("\nQuery was")[0]) or not cause:
-                raise SyncError(f"The connection to PostgreSQL was lost: {cause}", _RETRY, True) from None
-            remedy, retryable = next(
-                ((remedy, again) for pattern, remedy, again in _REMEDIES if re.search(pattern, cause)),
-                ("Check the table, and its `where` if it has one.", False),
-            )
-            raise SyncError(f"PostgreSQL said: {cause}", remedy, retryable) from None
+            raise failure(error) from None
 
     def execute(self, sql: str) -> None:
         with self._statement(sql) as statement:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sync_platform.model import types
 from sync_platform.model.tables import Column, Listing, TableId, TableInfo
-from sync_platform.sources.postgres.connection import Connection, quote_text
+from sync_platform.sources.postgres.connection import Connection, failure, libpq_url, quote_text
 
 _NUMERIC = 1700
 _BY_OID = {
@@ -77,14 +77,7 @@ def reflect(connection: Connection, listings: Sequence[Listing]) -> list[TableIn
             (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM {_INDEXES} AND i.indisprimary),
             ARRAY(SELECT i.indkey[0] FROM {_INDEXES})
         FROM {relations(list(wanted))}""")
-    known = {
-        oid: _Type(*rest)
-        for oid, *rest in connection.query("""
-            SELECT t.oid::int8, t.typname::text, t.typbasetype::int8, t.typtypmod,
-                CASE WHEN e.typarray = t.oid THEN t.typelem::int8 ELSE 0 END
-            FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem
-            WHERE t.typrelid = 0 AND coalesce(e.typrelid, 0) = 0""")
-    }
+    known = _types(connection)
     tables = []
     for schema, name, addressable, numbers, names, details, key, indexed in rows:
         listing = wanted[TableId(schema, name)]
@@ -105,6 +98,37 @@ def reflect(connection: Connection, listings: Sequence[Listing]) -> list[TableIn
             )
         )
     return tables
+
+
+def _types(connection: Connection) -> dict[int, _Type]:
+    return {
+        oid: _Type(*rest)
+        for oid, *rest in connection.query("""
+            SELECT t.oid::int8, t.typname::text, t.typbasetype::int8, t.typtypmod,
+                CASE WHEN e.typarray = t.oid THEN t.typelem::int8 ELSE 0 END
+            FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem
+            WHERE t.typrelid = 0 AND coalesce(e.typrelid, 0) = 0""")
+    }
+
+
+def describe_query(connection: Connection, query: str) -> tuple[Column, ...]:
+    """Closes the connection: ADBC doesn't tell a result's precisions, so libpq takes its place."""
+    import psycopg
+
+    known = _types(connection)
+    connection.close()
+    try:
+        with psycopg.connect(libpq_url(connection.address)) as link:
+            link.read_only = True
+            cursor = link.execute(f"SELECT * FROM ({query}\n) q LIMIT 0".encode())
+            result = cursor.pgresult
+            assert result is not None
+            return tuple(
+                Column(column.name, *_map(known, result.ftype(n), result.fmod(n), 0))
+                for n, column in enumerate(cursor.description or ())
+            )
+    except psycopg.Error as error:
+        raise failure(error) from None
 
 
 def _map(known: dict[int, _Type], oid: int, modifier: int, dimensions: int) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,18 +20,16 @@ from sync_platform.model import types
 from sync_platform.model.errors import SyncError
 from sync_platform.model.selections import Read, Slice, Split
 from sync_platform.model.tables import Column, Listing, TableId, TableInfo
-from sync_platform.sources.base import Batch, OpenWork, Source, Survey
+from sync_platform.sources.base import Batch, OpenWork, Source, SourceSetup, Survey
 from sync_platform.sources.postgres import reflection
-from sync_platform.sources.postgres.connection import APPLICATION, Connection, quote_text
+from sync_platform.sources.postgres.connection import APPLICATION, TEXT_SETTINGS, Connection, quote_text
 from sync_platform.sources.postgres.conversion import Selection, as_text
 from sync_platform.sources.sql import NEVER, SqlSession, all_of
 
-_SETTINGS = {
-    "TimeZone": "UTC",
-    "DateStyle": "ISO, YMD",
-    "IntervalStyle": "postgres",
-    "extra_float_digits": "3",
-    "bytea_output": "hex",
+if TYPE_CHECKING:
+    from sync_platform.sources.log import ChangeLog
+
+_SETTINGS = TEXT_SETTINGS | {
     "standard_conforming_strings": "on",
     # An error, instead of rows that are silently hidden.
     "row_security": "off",
@@ -53,14 +51,20 @@ _XID_HALF_RANGE = 2**31 - 2**24
 class PostgresSource(Source):
     default_port = 5432
     shares_snapshots = True
+    modes = (*Source.modes, "cdc")
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, setup: SourceSetup) -> None:
         # Spark's workers don't have the run's environment, so libpq's variables travel in the address.
         found = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
         own = {"user": address.user, "password": address.password, "host": address.host}
         own |= {"port": str(address.port or ""), "dbname": address.database, **dict(address.options)}
         more = tuple((key, value) for key, value in found.items() if not own.get(key))
-        super().__init__(replace(address, options=address.options + more))
+        super().__init__(replace(address, options=address.options + more), setup)
+
+    def change_log(self, owner: str) -> ChangeLog:
+        from sync_platform.sources.postgres.log import PostgresLog
+
+        return PostgresLog(self.address, owner)
 
     def connect(self) -> PostgresSession:
         return PostgresSession(Connection(self.address))
@@ -75,10 +79,24 @@ class PostgresSession(SqlSession):
                 "current_setting('server_version_num')::int, pg_is_in_recovery()"
             )
             self._opened = time.monotonic()
-            connection.execute(";".join(f"SET {name} = '{value}'" for name, value in _SETTINGS.items()))
+            self._set_up()
         except BaseException:
             connection.close()
             raise
+
+    def _set_up(self) -> None:
+        self.execute(";".join(f"SET {name} = '{value}'" for name, value in _SETTINGS.items()))
+
+    def execute(self, sql: str) -> None:
+        self._connection.execute(sql)
+
+    def describe_query(self, query: str) -> tuple[Column, ...]:
+        try:
+            return reflection.describe_query(self._connection, query)
+        finally:
+            self._connection.close()
+            self._connection.open()
+            self._set_up()
 
     def close(self) -> None:
         self._connection.close()

@@ -49,6 +49,9 @@ class SqliteSource(Source):
     def server(self) -> str:
         return self.address.database
 
+    def local_paths(self) -> list[str]:
+        return [self.address.database]
+
     def connect(self) -> SqliteSession:
         return SqliteSession(self.address.database)
 
@@ -136,6 +139,15 @@ class SqliteSession(SqlSession):
         indexed = tuple(sorted({*key[:1], *(column for column, _ in indexes if column)}))
         addressable = listing.kind == "table" and not key and all(c.name.lower() != "rowid" for c in columns)
         return replace(table, columns=columns, key=key, indexed=indexed, addressable=addressable)
+
+    def describe_query(self, query: str) -> tuple[Column, ...]:
+        # A temporary view is the one way to learn the declared types, and it leaves the file alone.
+        self.query(f"CREATE TEMP VIEW sync_query AS {query}\n")
+        try:
+            rows = self.query("SELECT name, type FROM pragma_table_info('sync_query')")
+        finally:
+            self.query("DROP VIEW temp.sync_query")
+        return tuple(Column(name, map_type(declared), declared) for name, declared in rows)
 
     def now(self, zoned: bool) -> datetime:
         return min(datetime.now(UTC).replace(tzinfo=None), datetime.now())

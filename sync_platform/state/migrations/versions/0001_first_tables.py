@@ -26,7 +26,7 @@ def upgrade() -> None:
         "sync_holders",
         *_key("id"),
         *_required(host=Text, pid=Integer, heartbeat=Double),
-        *_optional(run_id=Text, died=Double),
+        *_optional(run_id=Text, died=Double, checkpoints_waiting=Integer),
     )
     op.create_table("sync_leases", *_key("name"), Column("holder", Text, nullable=False, index=True))
     op.create_table(
@@ -44,15 +44,19 @@ def upgrade() -> None:
         *_key("job", "schema", "name"),
         *_required(status=Text),
         *_optional(holder=Text, rows_read=BigInteger, rows=BigInteger, seconds=Double, synced_at=Double),
-        *_optional(position=Text, location=Text, error=Text),
+        *_optional(position=Text, location=Text, error=Text, progress=Double),
     )
     op.create_table(
-        "sync_step_metrics",
-        Column("id", Integer, primary_key=True),
-        Column("finished", Double, nullable=False, index=True),
-        *_required(job=Text, tables=Integer, failed=Integer, rows_read=BigInteger, bytes_read=BigInteger),
-        *_required(seconds=Double),
-        *_optional(run_id=Text),
+        "sync_throughput",
+        *_key("job", "run_id"),
+        Column("started", BigInteger, primary_key=True, index=True),
+        *_required(rows_read=BigInteger, bytes_read=BigInteger, seconds=Double),
+    )
+    op.create_table(
+        "sync_captures",
+        *_key("job", "source"),
+        *_required(changes=Text, captured=Double),
+        *_optional(slot=Text, settings=Text, retained=BigInteger),
     )
     op.create_table("sync_counters", *_key("name"), *_required(value=BigInteger))
     op.create_table("sync_stops", *_key("job"), *_required(since=Double))

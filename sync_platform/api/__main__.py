@@ -1,0 +1,17 @@
+"""Usage: python -m sync_platform.api HOST PORT DAGSTER_URL"""
+
+import sys
+
+import uvicorn
+
+from sync_platform.api.app import create_app
+from sync_platform.config.project import Folders
+from sync_platform.engine.platform import Platform
+from sync_platform.orchestration.home import open_instance
+
+if __name__ == "__main__":
+    host, port, dagster_url = sys.argv[1:]
+    platform = Platform(Folders.locate(None, None))
+    with open_instance(platform) as instance:
+        app = create_app(platform, instance, host, dagster_url)
+        uvicorn.run(app, host=host, port=int(port), log_level="warning", timeout_graceful_shutdown=2)

@@ -1,0 +1,57 @@
+"""Puts the routes together, behind their guard."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from pathlib import Path
+
+import dagster as dg
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from sync_platform.api import live, metrics, rest
+from sync_platform.api.guard import Guard, refusal
+from sync_platform.api.views import Views
+from sync_platform.engine.platform import Platform
+from sync_platform.model.errors import ConfigError, SyncError, explain
+from sync_platform.orchestration.control import Control
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def create_app(platform: Platform, instance: dg.DagsterInstance, host: str, dagster_url: str) -> FastAPI:
+    # FastAPI's own pages load their scripts from the internet.
+    app = FastAPI(title="sync_platform", version=version("sync-platform"), docs_url=None, redoc_url=None)
+    app.middleware("http")(Guard(platform.api_token(host)))
+    views = Views(platform)
+    app.include_router(rest.router(platform, Control(platform, instance, dagster_url)))
+    app.include_router(metrics.router(platform, views))
+    app.include_router(live.router(views, dagster_url))
+    app.mount("/static", StaticFiles(directory=_STATIC))
+
+    @app.get("/", include_in_schema=False)
+    def live_page() -> Response:
+        return FileResponse(_STATIC / "live.html")
+
+    @app.get("/docs", include_in_schema=False)
+    def reference_page() -> Response:
+        return FileResponse(_STATIC / "docs.html")
+
+    @app.exception_handler(HTTPException)
+    def refused(request: Request, error: HTTPException) -> Response:
+        return refusal(error.status_code, error.detail)
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        return refusal(400, "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()))
+
+    @app.exception_handler(SyncError)
+    def failed(request: Request, error: SyncError) -> Response:
+        return refusal(
+            400 if isinstance(error, ConfigError) else 503, str(explain(error, platform.secrets.known))
+        )
+
+    return app

@@ -1,0 +1,172 @@
+"""`/metrics`. Runs are processes of their own, so every figure is read from the state that they share."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+from fastapi import APIRouter
+from fastapi.responses import Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from sync_platform.api.views import Views
+from sync_platform.engine.overview import JobView
+from sync_platform.engine.platform import Platform
+from sync_platform.model.errors import SyncError
+from sync_platform.sources.jdbc import host
+from sync_platform.state import budget, holders
+from sync_platform.storage.local import LocalStore
+
+_STATUSES = ("ok", "failed", "differs", "pending", "running", "stopped")
+_SIZES_SECONDS = 30
+# Not `job`, which Prometheus sets to the name of the scrape.
+_JOB = "sync_job"
+Samples = dict[tuple[str, ...], float | None]
+
+
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    text: str,
+    labels: list[str],
+    samples: Samples,
+) -> Metric:
+    family = kind(name, text, labels=labels)
+    for values, value in samples.items():
+        if value is not None:
+            family.add_metric(values, value)
+    return family
+
+
+def _gauge(name: str, text: str, value: float | None) -> Metric:
+    return _family(GaugeMetricFamily, name, text, [], {(): value})
+
+
+def _per_job(name: str, text: str, values: dict[str, float | None], counts: bool = False) -> Metric:
+    samples: Samples = {(job,): value for job, value in values.items()}
+    return _family(
+        CounterMetricFamily if counts else GaugeMetricFamily, f"sync_platform_{name}", text, [_JOB], samples
+    )
+
+
+class _Figures(Collector):
+    def __init__(self, platform: Platform, views: Views) -> None:
+        self._platform = platform
+        self._views = views
+        self._sizes = lru_cache(maxsize=1)(self._measure)
+
+    def collect(self) -> Iterator[Metric]:
+        views, counts = self._views.get(), self._platform.state.counts()
+        yield from self._jobs(views, counts)
+        yield from self._engine(counts)
+        yield from self._stores(views)
+        if self._platform.settings.api.table_metrics:
+            yield from self._tables(views)
+
+    def _jobs(self, views: list[JobView], counts: dict[str, int]) -> Iterator[Metric]:
+        for name, text in (
+            ("rows_read", "Rows and changes read."),
+            ("bytes_read", "Their bytes, in Arrow's format."),
+        ):
+            yield _per_job(
+                name, text, {v.job.name: counts.get(f"{name}:{v.job.owner}", 0) for v in views}, counts=True
+            )
+        yield _per_job("rows_per_second", "Over the last half minute.", {v.job.name: v.rate for v in views})
+        yield _per_job(
+            "lag_seconds", "Of the table that is furthest behind.", {v.job.name: v.lag for v in views}
+        )
+        yield _per_job("job_stopped", "1 from stop until resume.", {v.job.name: v.stopped for v in views})
+        continuous = {v.job.name: v.following if v.job.continuous else None for v in views}
+        yield _per_job("job_following", "For a continuous job, 1 while it runs.", dict(continuous))
+        by_status: Samples = {(v.job.name, status): v.counts[status] for v in views for status in _STATUSES}
+        yield _family(
+            GaugeMetricFamily, "sync_platform_tables", "Tables by status.", [_JOB, "status"], by_status
+        )
+        yield _gauge(
+            "sync_platform_config_valid", "0 while the job files don't load.", self._views.problem is None
+        )
+
+    def _engine(self, counts: dict[str, int]) -> Iterator[Metric]:
+        state, loaders = self._platform.state, host.stats(self._platform.folders.home)
+        seconds = counts.get("checkpoint_microseconds", 0) / 1e6
+        yield SummaryMetricFamily(
+            "sync_platform_checkpoint_duration_seconds",
+            "Of writing one.",
+            counts.get("checkpoints", 0),
+            seconds,
+        )
+        for name, text in (
+            ("checkpoint_failures", "Checkpoints that failed or timed out."),
+            ("catalog_hits", "Tables that the catalog cache described."),
+            ("catalog_misses", "Tables that had to be reflected."),
+        ):
+            yield CounterMetricFamily(f"sync_platform_{name}", text, counts.get(name, 0))
+        yield _gauge(
+            "checkpoint_executor_queue_size", "Checkpoints being written.", holders.checkpoints_waiting(state)
+        )
+        yield _gauge(
+            "active_classloader_count", "Live class loaders of JDBC drivers, on this host.", loaders.loaders
+        )
+        yield _gauge(
+            "sync_platform_metaspace_bytes", "Of the JVM that has those loaders.", loaders.metaspace_bytes
+        )
+        in_use: Samples = {(server,): granted for server, granted in budget.in_use(state).items()}
+        yield _family(
+            GaugeMetricFamily,
+            "sync_platform_connections_in_use",
+            "Granted by the budget.",
+            ["server"],
+            in_use,
+        )
+
+    def _measure(self, _: int) -> tuple[int, dict[str, float | None]]:
+        platform, changes = self._platform, dict[str, float | None]()
+        for view in (view for view in self._views.get() if view.job.captures):
+            with suppress(SyncError, OSError):
+                changes[view.job.name] = platform.change_files(view.job).size()
+        return sum(entry.size for entry in LocalStore(str(platform.dagster_folder)).walk("")), changes
+
+    def _stores(self, views: list[JobView]) -> Iterator[Metric]:
+        (state, log), records = self._platform.state.sizes(), self._platform.captures.latest()
+        history, changes = self._sizes(int(time.monotonic() // _SIZES_SECONDS))
+        yield _gauge("sync_platform_state_bytes", "The state database.", state)
+        yield _gauge("sync_platform_state_wal_bytes", "Its write-ahead log.", log)
+        yield _gauge("sync_platform_history_bytes", "The files in Dagster's home.", history)
+        yield _per_job("change_file_bytes", "Unapplied, or kept for a savepoint.", changes)
+        retained = {v.job.name: records[v.job.owner].retained for v in views if v.job.owner in records}
+        yield _per_job(
+            "retained_log_bytes", "WAL that the job's slot holds back, or unread binlog.", dict(retained)
+        )
+
+    def _tables(self, views: list[JobView]) -> Iterator[Metric]:
+        tables = {
+            (v.job.name, t.match.listing.id.schema, t.match.listing.id.name): t
+            for v in views
+            for t in v.tables
+        }
+        figures: dict[str, tuple[str, Samples]] = {
+            "lag_seconds": ("Since the table's last good sync.", {k: t.lag for k, t in tables.items()}),
+            "rows": ("In the target.", {k: t.status.rows for k, t in tables.items()}),
+            "rows_per_second": ("Of its last sync.", {k: t.rate for k, t in tables.items()}),
+            "failed": ("1 if it failed or differs.", {k: t.failed for k, t in tables.items()}),
+        }
+        for name, (text, samples) in figures.items():
+            yield _family(
+                GaugeMetricFamily, f"sync_platform_table_{name}", text, [_JOB, "schema", "table"], samples
+            )
+
+
+def router(platform: Platform, views: Views) -> APIRouter:
+    routes, registry = APIRouter(), CollectorRegistry(auto_describe=False)
+    registry.register(_Figures(platform, views))
+
+    @routes.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    return routes

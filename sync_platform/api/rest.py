@@ -1,0 +1,198 @@
+"""The routes of SeaTunnel's REST API v2. What it calls a job is here one run of a configured job."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from pydantic import BaseModel, ValidationError
+
+from sync_platform.config.binding import nearest
+from sync_platform.config.project import job_files
+from sync_platform.engine.platform import Platform
+from sync_platform.orchestration.control import Control, JobRun
+
+Finished = Literal["FINISHED", "FAILED", "CANCELED", "SAVEPOINT_DONE", "UNKNOWABLE"]
+Document = dict[str, Any]
+_MOST_TABLE_PATHS = 1000
+_LONGEST_BODY = 1 << 20
+
+
+class Stop(BaseModel):
+    jobId: int
+    isStopWithSavePoint: bool = False
+    force: bool = False
+
+
+async def _body(request: Request) -> Any:
+    """As JSON whatever its content type, since `curl -d` names another."""
+    data = b""
+    async for chunk in request.stream():
+        if len(data := data + chunk) > _LONGEST_BODY:
+            raise HTTPException(413, "The body is over 1 MiB.")
+    try:
+        return json.loads(data) if data.strip() else {}
+    except (ValueError, RecursionError):
+        raise HTTPException(400, "The body is not JSON.") from None
+
+
+def _moment(seconds: float | None) -> str | None:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S") if seconds else None
+
+
+def _metrics(run: JobRun) -> dict[str, str]:
+    seconds = max(run.seconds, 0.001)
+    figures = {
+        "Count": run.rows,
+        "QPS": run.rows / seconds,
+        "Bytes": run.size,
+        "BytesPerSeconds": run.size / seconds,
+    }
+    named = {
+        side + name: f"{round(value, 2)}"
+        for side in ("SourceReceived", "SinkWrite")
+        for name, value in figures.items()
+    }
+    # SeaTunnel's manual spells these two both ways.
+    return named | {"sourceReceivedCount": str(run.rows), "sinkWriteCount": str(run.rows)}
+
+
+def router(platform: Platform, control: Control) -> APIRouter:
+    routes = APIRouter()
+
+    def described(runs: list[JobRun]) -> list[Document]:
+        paths = {name: control.tables(name)[:_MOST_TABLE_PATHS] for name in {run.job for run in runs}}
+        return [document(run, paths[run.job]) for run in runs]
+
+    def document(run: JobRun, tables: list[str]) -> Document:
+        vertices = [
+            {"vertexId": number, "type": kind, "vertexName": f"{run.job} {kind}", "tablePaths": tables}
+            for number, kind in enumerate(("source", "sink"), 1)
+        ]
+        options = {"job.name": run.job, "job.mode": "STREAMING" if run.continuous else "BATCH"}
+        edges = {"1": [{"inputVertexId": "1", "targetVertexId": "2"}]}
+        known = {
+            "jobId": str(run.id),
+            "jobName": run.job,
+            "jobStatus": run.status,
+            "createTime": _moment(run.created),
+            "jobDag": {
+                "jobId": str(run.id),
+                "envOptions": options,
+                "vertexInfoMap": vertices,
+                "pipelineEdges": edges,
+            },
+            "metrics": _metrics(run),
+            "runId": run.run_id,
+        }
+        if run.is_over:
+            return known | {
+                "finishTime": _moment(run.ended),
+                "finishedTime": _moment(run.ended),
+                "errorMsg": control.error(run),
+            }
+        return known | {"envOptions": options, "pluginJarsUrls": [], "isStartWithSavePoint": run.resumed}
+
+    def paged(runs: list[JobRun], page: int | None, rows: int) -> list[Document] | Document:
+        if page is None:
+            return described(runs)
+        return {"data": described(runs[(page - 1) * rows : page * rows]), "total": len(runs)}
+
+    @routes.get("/overview")
+    def overview() -> dict[str, str]:
+        """How many runs are in each state. Slots are the places in the run queue."""
+        runs, slots = control.runs(), platform.settings.max_concurrent_runs
+        states = Counter(run.status for run in runs)
+        taken = len({run.run_id for run in runs if run.status == "RUNNING" and not run.continuous})
+        figures = {"totalSlot": slots, "unassignedSlot": max(0, slots - taken), "works": 1, "workers": 1}
+        figures |= {
+            "runningJobs": sum(not run.is_over for run in runs) - states["PENDING"],
+            "pendingJobs": states["PENDING"],
+        }
+        figures |= {
+            "finishedJobs": states["FINISHED"] + states["SAVEPOINT_DONE"],
+            "failedJobs": states["FAILED"],
+        }
+        figures |= {"cancelledJobs": states["CANCELED"]}
+        return {"projectVersion": version("sync-platform"), "gitCommitAbbrev": ""} | {
+            k: str(v) for k, v in figures.items()
+        }
+
+    @routes.get("/running-jobs")
+    def running_jobs(
+        page: Annotated[int | None, Query(ge=1)] = None, rows: Annotated[int, Query(ge=1)] = 10
+    ) -> list[Document] | Document:
+        """The runs that are going or waiting. With `page`, the answer is `{data, total}`."""
+        return paged([run for run in control.runs() if not run.is_over], page, rows)
+
+    @routes.get("/job-info/{jobId}")
+    def job_info(jobId: int) -> Document:
+        """One run. For an id that is not known, or has expired, the answer has only `jobId`."""
+        run = control.find(jobId)
+        return described([run])[0] if run else {"jobId": str(jobId)}
+
+    @routes.get("/finished-jobs")
+    @routes.get("/finished-jobs/{state}")
+    def finished_jobs(
+        state: Finished | None = None,
+        page: Annotated[int | None, Query(ge=1)] = None,
+        rows: Annotated[int, Query(ge=1)] = 10,
+    ) -> list[Document] | Document:
+        """The runs that have ended, newest first. With `page`, the answer is `{data, total}`."""
+        return paged(
+            [run for run in control.runs() if run.is_over and state in (None, run.status)], page, rows
+        )
+
+    stop_body = {
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": {"schema": Stop.model_json_schema()}},
+        }
+    }
+
+    @routes.post("/stop-job", openapi_extra=stop_body)
+    def stop_job(body: Annotated[Any, Depends(_body)]) -> Document:
+        """Stops the run's job at its next checkpoint, or with `force` at once, until it is submitted or resumed."""
+        try:
+            stop = Stop.model_validate(body)
+        except ValidationError as error:
+            raise HTTPException(
+                400,
+                "; ".join(f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()),
+            ) from None
+        if stop.force and stop.isStopWithSavePoint:
+            raise HTTPException(400, "force ends the run at once, so it can't go with isStopWithSavePoint.")
+        if (run := control.find(stop.jobId)) is None:
+            raise HTTPException(404, f"There is no job with the id {stop.jobId}. See /running-jobs.")
+        if run.is_over:
+            raise HTTPException(409, f"The job {stop.jobId} has already ended as {run.status}.")
+        savepoint = control.stop(run, stop.isStopWithSavePoint, stop.force)
+        return {"jobId": stop.jobId} | ({"savepoint": savepoint} if savepoint else {})
+
+    @routes.post("/submit-job")
+    def submit_job(
+        body: Annotated[Any, Depends(_body)],
+        jobName: str | None = None,
+        jobId: int | None = None,
+        isStartWithSavePoint: bool = False,
+    ) -> Document:
+        """Starts or resumes a configured job from where it is, and never rewinds it. `jobId` may name an old run."""
+        if not isinstance(body, dict) or body.keys() & {"source", "sink", "transform"}:
+            raise HTTPException(
+                400, "A job can't be defined in the body. Put it in conf/jobs, and name it in jobName."
+            )
+        earlier = control.find(jobId) if jobId is not None and not jobName else None
+        if not (name := jobName or (earlier and earlier.job)):
+            raise HTTPException(400, "jobName is missing.")
+        if name not in (names := job_files(platform.folders)):
+            raise HTTPException(404, f"There is no job {name!r}. {nearest(name, names)}".strip())
+        started, run = control.submit(platform.job(name), isStartWithSavePoint)
+        if not started:
+            raise HTTPException(409, f"{name} is already {run.status}, with the id {run.id}.")
+        return {"jobId": run.id, "jobName": name}
+
+    return routes

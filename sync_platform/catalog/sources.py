@@ -1,0 +1,70 @@
+"""Makes a job's `Source` from its settings."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sync_platform.config.engine import EngineSettings
+from sync_platform.config.project import Folders, Job
+from sync_platform.config.urls import Address
+from sync_platform.model.errors import ConfigError
+from sync_platform.model.plugins import has_plugin, load_plugin
+from sync_platform.secrets.references import Secrets
+
+if TYPE_CHECKING:
+    from sync_platform.sources.base import Source
+
+
+def source_type(address: Address, chosen: str | None = None) -> type[Source]:
+    """A URL that no connector claims is left to SQLAlchemy."""
+    default = address.scheme if has_plugin("source", address.scheme) else "sqlalchemy"
+    kind: type[Source] = load_plugin("source", chosen.lower() if chosen else default)
+    return kind
+
+
+def open_source(job: Job, secrets: Secrets, folders: Folders, engine: EngineSettings) -> Source:
+    from sync_platform.sources.base import SourceSetup
+
+    settings, key = job.settings.source, "password"
+    try:
+        password = settings.password and secrets.secret(settings.password).replace("${", "$${")
+        key = "url"
+        address = secrets.address(settings.url, password, jdbc=bool(settings.jars))
+        address = replace(address, user=secrets.expand(settings.user)) if settings.user else address
+        kind = source_type(address, settings.type)
+        _check_abilities(job, kind, address)
+        if role := settings.credentials.vault_role:
+            key = "credentials"
+            user, password = secrets.credentials(role)
+            address, key = replace(address, user=user, password=password), "url"
+        connectors = engine.connectors.model_copy(
+            update={
+                "idle_minutes": engine.connectors.idle_minutes * engine.classloader_cache_mode,
+                "repositories": tuple(
+                    map(secrets.expand, engine.connectors.repositories if settings.jars else ())
+                ),
+            }
+        )
+        options, storage = secrets.options(settings.options), secrets.options(settings.storage_options)
+        return kind(
+            address, SourceSetup(folders.base, folders.home, options, storage, settings.jars, connectors)
+        )
+    except ConfigError as error:
+        if error.cause.startswith(str(job.binder.path)):
+            raise
+        raise job.error(("source", key), error.cause, error.remedy) from None
+
+
+def _check_abilities(job: Job, kind: type[Source], address: Address) -> None:
+    every = [
+        (("defaults",), job.settings.defaults),
+        *((("tables", r.pattern.text), r.settings) for r in job.rules),
+    ]
+    for keys, table in every:
+        if table.enabled and table.mode not in kind.modes:
+            cause = f"a {address.scheme} source can't be synced in {table.mode} mode"
+            raise job.error((*keys, "mode"), cause, f"Use one of: {', '.join(kind.modes)}.")
+        if not kind.speaks_sql and (table.where or table.query):
+            key = "where" if table.where else "query"
+            raise job.error((*keys, key), f"a {address.scheme} source runs no SQL", "Use a `transform`.")

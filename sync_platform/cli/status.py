@@ -1,0 +1,173 @@
+"""`status`."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sync_platform.cli import display
+from sync_platform.cli.invocation import AnyJobName, Invocation, invocation
+from sync_platform.cli.reports import Document, report
+from sync_platform.config.project import Job
+from sync_platform.config.scalars import parse_duration
+from sync_platform.model.errors import ConfigError, SyncError
+
+if TYPE_CHECKING:
+    from sync_platform.engine.overview import JobView, TableView
+    from sync_platform.engine.platform import Platform
+
+_WATCH_SECONDS = 2.0
+_BARS = " ▁▂▃▄▅▆▇█"
+_HEADINGS = ["Table", "Status", "Rows", "Rows/s", "Lag", "Position"]
+_ORDER = {"failed": 0, "differs": 0, "running": 1}
+
+
+def _entry(table: TableView, location: str | None) -> Document:
+    status = table.status
+    more: Document = {"rows": status.rows, "rows_per_second": table.rate, "position": status.position}
+    more |= {"progress": status.progress if status.status == "running" else None, "error": status.error}
+    return display.entry(
+        table.match.listing.id,
+        status.status,
+        rows_read=status.rows_read or 0,
+        lag_seconds=table.lag,
+        location=location,
+        **more,
+    )
+
+
+def _row(table: Document) -> list[Any]:
+    position = f"{table['progress']:.0%} copied" if table["progress"] else table["position"]
+    figures = [table["rows"], table["rows_per_second"], display.duration(table["lag_seconds"])]
+    return [display.name_of(table), table["status"], *figures, position]
+
+
+def status_of(platform: Platform, job: Job) -> Document:
+    from sync_platform.engine import logs
+    from sync_platform.engine.overview import overview
+
+    (view,), sink = overview(platform, [job]), platform.sink(job)
+    tables = [_entry(table, sink.target(table.match.target).location) for table in view.tables]
+    document: Document = {
+        "job": job.name,
+        "stopped": view.stopped,
+        "following": view.following,
+        "tables": tables,
+    }
+    warnings = [platform.backup_warning()]
+    if not view.known:
+        warnings.append(f"The tables of {job.name} are not known yet. Run it, or `sync-platform discover`.")
+    if record := platform.captures.latest().get(job.owner):
+        # A follower keeps the figure fresh itself. With the source away, the last one stands.
+        with suppress(SyncError):
+            if not view.following:
+                logs.measure_retained(platform, job, record)
+        use = logs.log_use(platform, job, platform.captures.latest()[job.owner])
+        document["log"] = {name: value for name, value in asdict(use).items() if name != "warning"}
+        warnings.append(use.warning)
+    return document | {"warnings": list(filter(None, warnings)), "error": None}
+
+
+def show_status(document: Document) -> None:
+    print(f"{document['job']}{' (stopped)' * document['stopped']}{' (following)' * document['following']}")
+    display.print_table(_HEADINGS, map(_row, document["tables"]))
+    if log := document.get("log"):
+        held = f"Slot {log['slot']} retains" if log["slot"] else "Unread binlog:"
+        print(
+            f"{held} {display.size(log['retained_bytes'] or 0)}. Change files: {display.size(log['change_file_bytes'])}."
+        )
+
+
+def _sparkline(values: Sequence[float]) -> str:
+    highest = max(values) or 1
+    return "".join(_BARS[-int(-value * (len(_BARS) - 1) // highest)] for value in values)
+
+
+def _frame(views: Sequence[JobView]) -> None:
+    """The jobs, and then as many tables as fit: failed and running ones first, then the furthest behind."""
+    jobs = (
+        [
+            v.job.name,
+            v.state,
+            f"{v.counts['ok']:,}/{len(v.tables):,}",
+            round(v.rate),
+            display.duration(v.lag),
+            _sparkline(v.throughput[-30:]),
+        ]
+        for v in views
+    )
+    display.print_table(["Job", "State", "Tables ok", "Rows/s", "Lag", "Last 5 minutes"], jobs)
+    tables = sorted(
+        ((view.job.name, table) for view in views for table in view.tables),
+        key=lambda pair: (_ORDER.get(pair[1].status.status, 2), -(pair[1].lag or 0)),
+    )
+    width, height = shutil.get_terminal_size()
+    shown = tables[: max(5, height - len(views) - 5)]
+    rows = [[name, *_row(_entry(table, None))] for name, table in shown]
+    for row, (_, table) in zip(rows, shown, strict=True):
+        row[-1] = (table.status.error or row[-1] or "")[: max(20, width - 75)]
+    print()
+    display.print_table(["Job", *_HEADINGS[:-1], "Position or last error"], rows)
+    if len(tables) > len(shown):
+        print(f"and {display.plural(len(tables) - len(shown), 'more table')}")
+
+
+def _watch(call: Invocation, name: str | None) -> None:
+    from sync_platform.engine.overview import overview
+    from sync_platform.state import holders
+
+    platform = call.platform
+    with suppress(KeyboardInterrupt):
+        while True:
+            holders.reap(platform.state, platform.cluster.cancel)
+            views = overview(platform, [platform.job(name)] if name else platform.jobs())
+            print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "", end="")
+            _frame(views)
+            print(end="" if sys.stdout.isatty() else "\n", flush=True)
+            time.sleep(_WATCH_SECONDS)
+
+
+def status(
+    context: typer.Context,
+    job: AnyJobName = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it on the screen, until Ctrl-C.")] = False,
+    max_lag: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Exit with 1 if a table was last synced longer ago, e.g. 15m."),
+    ] = None,
+) -> None:
+    """Show each table's state, position, rate, lag and last error."""
+    from sync_platform.state import holders
+
+    call = invocation(context)
+    try:
+        limit = None if max_lag is None else parse_duration(max_lag)
+    except ValueError as error:
+        raise ConfigError(f"--max-lag: {error}") from None
+    if watch and (call.as_json or max_lag):
+        raise ConfigError("--watch doesn't end, so it can't go with --json or --max-lag", "Leave one out.")
+    if watch:
+        _watch(call, job)
+        return
+    reaped = False
+
+    def describe(found: Job) -> Document:
+        nonlocal reaped
+        if not reaped:
+            reaped = True
+            holders.reap(call.platform.state, call.platform.cluster.cancel)
+        document = status_of(call.platform, found)
+        lags = [table["lag_seconds"] for table in document["tables"]] or [None]
+        if limit is not None and (late := sum(lag is None or lag > limit for lag in lags)):
+            document["error"] = f"{display.plural(late, 'table')} not synced in the last {max_lag}"
+            document["warnings"].append(f"{found.name}: {document['error']}")
+        return document
+
+    report(call, job, describe, show_status)

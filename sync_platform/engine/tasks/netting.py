@@ -1,0 +1,109 @@
+"""Boils a run of changes down to each key's last state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sync_platform.model import rows
+from sync_platform.model.changes import DELETE, MOVE, UPSERT
+from sync_platform.model.positions import DELETED, Field
+from sync_platform.model.values import Cells, assemble, take_apart
+
+Rows = NDArray[np.int64]
+Lookup = Callable[[pa.Table], pa.Table | None]
+"""Finds the rows that some keys had before these changes."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """Changes in commit order, in the target's columns and types."""
+
+    table: pa.Table
+    operations: NDArray[np.int8]
+    times: Rows
+    absent: dict[str, NDArray[np.bool_]]
+
+    @classmethod
+    def joined(cls, runs: Sequence[Run]) -> Run:
+        absent = {
+            name: np.concatenate([run.absent.get(name, np.zeros(len(run.times), np.bool_)) for run in runs])
+            for name in {name for run in runs for name in run.absent}
+        }
+        return cls(
+            pa.concat_tables([run.table for run in runs], promote_options="default"),
+            np.concatenate([run.operations for run in runs]),
+            np.concatenate([run.times for run in runs]),
+            absent,
+        )
+
+
+@dataclass(frozen=True)
+class Net:
+    rows: pa.Table
+    gone: pa.Table
+    """Keys only."""
+    unknown: pa.Table
+    """The keys of rows that lack a value which neither the changes nor the lookup had."""
+
+
+def _only(table: pa.Table, fields: Sequence[Field], chosen: Rows) -> pa.Table:
+    return assemble(take_apart(table.take(chosen), fields))
+
+
+def _origins(absent: NDArray[np.bool_], previous: Rows) -> Rows:
+    """For each row, the row that has its value, or -1 less the row under whose key the value was before."""
+    origins = np.arange(len(absent))
+    for row in np.flatnonzero(absent).tolist():
+        origins[row] = origins[previous[row]] if previous[row] >= 0 else previous[row]
+    return origins
+
+
+def net(
+    run: Run, fields: Sequence[Field], key: Sequence[Field], soft: bool, lookup: Lookup, trust_moves: bool
+) -> Net:
+    """Unless `trust_moves`, the lookup may be newer than the changes, so a row's old key finds nothing sure."""
+    table, operations, count = run.table, run.operations, len(run.operations)
+    keys = rows.keys(table, key)
+    codes = keys.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    order = np.argsort(codes, kind="stable")
+    same = codes[order][1:] == codes[order][:-1]
+    last = np.sort(order[np.append(~same, True)])
+    stays = (operations[last] == UPSERT) | ((operations[last] == DELETE) & soft)
+    kept, gone, unknown = last[stays], last[~stays], np.zeros(0, np.int64)
+    gaps = {name: absent for name, absent in run.absent.items() if absent[kept].any()}
+    if not gaps and not soft:
+        return Net(table.take(kept), _only(table, key, gone), _only(table, key, unknown))
+
+    previous = -1 - np.arange(count)
+    previous[order[1:][same]] = order[:-1][same]
+    moves = np.flatnonzero(operations == MOVE)
+    previous[moves + 1] = previous[moves]
+    origins = {name: _origins(absent, previous)[kept] for name, absent in gaps.items()}
+    asked = np.unique(np.concatenate([unknown, *(-1 - found[found < 0] for found in origins.values())]))
+    earlier = lookup(_only(table, key, asked)) if len(asked) else None
+    places = np.full(count, -1)
+    if earlier is not None:
+        found_at = pc.index_in(keys.take(asked), rows.keys(earlier, key))
+        places[asked] = found_at.fill_null(-1).to_numpy()
+        table = pa.concat_tables([table, earlier], promote_options="default")
+    lost = np.zeros(len(kept), np.bool_)
+    for found in origins.values():
+        outside = np.flatnonzero(found < 0)
+        under = -1 - found[outside]
+        lost[outside] |= (places[under] < 0) | ((codes[under] != codes[kept[outside]]) & (not trust_moves))
+        found[outside] = count + places[under]
+    # A deleted row that the target never had is simply not there.
+    gone, unknown = np.append(gone, kept[lost]), kept[lost & (operations[kept] == UPSERT)]
+    cells = take_apart(table.take(kept[~lost]), fields)
+    for field in (field for field in fields if field.name in origins):
+        cells |= take_apart(table.take(origins[field.name][~lost]), [field])
+    if soft:
+        alive = operations[kept[~lost]] != DELETE
+        cells[DELETED] = Cells(pa.array(run.times[kept[~lost]], mask=alive).cast(pa.timestamp("us", "UTC")))
+    return Net(assemble(cells), _only(table, key, gone), _only(table, key, unknown))

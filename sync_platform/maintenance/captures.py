@@ -1,0 +1,182 @@
+"""The orphans of change capture: slots, publications and change files."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from sync_platform.catalog.client import connect
+from sync_platform.config.binding import Binder
+from sync_platform.config.job import JobSettings, SinkSettings, SourceSettings
+from sync_platform.config.matching import Match
+from sync_platform.config.project import CheckpointPolicy, Job
+from sync_platform.engine.checkpoints import savepoints_lease
+from sync_platform.engine.platform import Platform
+from sync_platform.engine.retention import Floors, floors_of, spent_through
+from sync_platform.maintenance.items import Item, Orphan
+from sync_platform.model.errors import SyncError, explain
+from sync_platform.model.positions import Stamp
+from sync_platform.sources.base import Session, Source
+from sync_platform.state.budget import Claim
+from sync_platform.state.captures import CaptureRecord
+from sync_platform.state.holders import Holder
+from sync_platform.state.leases import unheld
+from sync_platform.storage.base import Entry, Store
+from sync_platform.storage.change_files import segment_of
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+def _files(store: Store, entries: Sequence[Entry], reason: str) -> list[Orphan]:
+    def remove() -> None:
+        for entry in entries:
+            store.delete(entry.path)
+
+    if not entries:
+        return []
+    return [
+        (
+            Item(f"{store.url}/{entries[0].path.rpartition('/')[0]}", sum(e.size for e in entries), reason),
+            remove,
+        )
+    ]
+
+
+def _slots_like_ours(owner: str, source: Source, session: Session) -> list[str]:
+    return source.change_log(owner).leftovers(session, owner.partition("/")[0])
+
+
+class CaptureSearch:
+    def __init__(self, platform: Platform, holder: Holder, before: float) -> None:
+        self._platform = platform
+        self._holder = holder
+        self._before = before
+
+    def _floors(self, owner: str) -> Floors:
+        files = self._platform.checkpoint_files
+        return floors_of([files.savepoint(owner, name) for name in files.savepoint_names(owner)])
+
+    def applied(self, job: Job, stamp: Stamp) -> list[Orphan]:
+        """The caller holds the table's lease."""
+        if stamp.position.log is None:
+            return []
+        changes = self._platform.change_files(job)
+        entries = changes.store.walk(changes.folder(stamp.table))
+        if not entries or not unheld(self._platform.state, [savepoints_lease(job)]):
+            return []
+        through = spent_through(stamp, self._floors(job.owner))
+        spent = [entry for entry in entries if segment_of(entry.path) <= through]
+        return _files(changes.store, spent, "change files that are applied, and that no savepoint needs")
+
+    def unwanted(self, job: Job, matches: Sequence[Match]) -> Iterator[Orphan]:
+        changes = self._platform.change_files(job)
+        folders: dict[str, list[Entry]] = {}
+        for entry in changes.entries():
+            folders.setdefault(entry.path.rpartition("/")[0], []).append(entry)
+        if folders:
+            tables = [m.listing.id for m in matches if m.settings.mode == "cdc"]
+            kept = {
+                changes.folder(table) for table in (*tables, *(table for table, _ in self._floors(job.owner)))
+            }
+            for folder, entries in folders.items():
+                if folder not in kept and max(entry.modified for entry in entries) < self._before:
+                    yield from _files(
+                        changes.store, entries, "change files of a table that is no longer captured"
+                    )
+
+    def _ask(self, job: Job, question: Callable[[Source, Session], T]) -> T:
+        source = self._platform.source(job)
+        with Claim(self._holder, source.server, job.settings.source.max_connections) as claim:
+            claim.resize(1, 1)
+            with connect(source) as session:
+                return question(source, session)
+
+    def slots(self, jobs: Sequence[Job]) -> Iterator[Orphan]:
+        installation, by_owner = self._platform.settings.installation, {job.owner: job for job in jobs}
+        records = [r for r in self._platform.captures.all() if r.job.startswith(f"{installation}/")]
+        for record in records:
+            job = by_owner.get(record.job)
+            if (job is None or not job.captures) and record.captured < self._before:
+                yield from self._abandoned(record, job, jobs)
+        known = {record.slot for record in records}
+        for job in {self._platform.catalog.key(job): job for job in jobs}.values():
+            try:
+                if "cdc" not in (source := self._platform.source(job)).modes:
+                    continue
+                found = self._ask(job, partial(_slots_like_ours, job.owner))
+            except SyncError:
+                continue
+            for slot in set(found) - known - {source.change_log(owner).slot for owner in by_owner}:
+                self._warn(slot, "this installation has no record of making it")
+
+    def _abandoned(self, record: CaptureRecord, job: Job | None, jobs: Sequence[Job]) -> Iterator[Orphan]:
+        try:
+            if self._floors(record.job):
+                self._warn(record.slot, "a savepoint of its job needs it")
+                return
+            stand_in = self._stand_in(record, job)
+            doors = [stand_in, *jobs] if record.settings or job else jobs
+            door = (
+                next((door for door in doors if self._leads_to(door, record)), None) if record.slot else None
+            )
+        except SyncError as error:
+            self._warn(record.slot, explain(error, self._platform.secrets.known).cause)
+            return
+        if record.slot and door is None:
+            self._warn(record.slot, "no job's settings reach its database")
+            return
+        path = (
+            f"replication slot and publication {record.slot}"
+            if record.slot
+            else f"{record.changes}/{record.job}"
+        )
+        item = Item(path, record.retained or 0, "the capture of a job that is no longer configured")
+        yield item, partial(self._drop, record, stand_in, door)
+
+    def _leads_to(self, job: Job, record: CaptureRecord) -> bool:
+        try:
+            return self._ask(
+                job,
+                lambda source, session: (
+                    session.identity() == record.source and source.change_log(record.job).slot == record.slot
+                ),
+            )
+        except SyncError:
+            return False
+
+    def _stand_in(self, record: CaptureRecord, job: Job | None) -> Job:
+        """As much of a job as the record remembers."""
+        if job:
+            return job
+        source = SourceSettings.model_validate_json(record.settings or '{"url": ""}')
+        sink = SinkSettings(path=record.changes)
+        settings = JobSettings.model_validate(
+            {"source": source, "sink": sink, "changes": {"path": record.changes}}
+        )
+        binder = Binder(self._platform.folders.conf, str)
+        name = record.job.partition("/")[2]
+        return Job(name, name, record.job, settings, (), CheckpointPolicy(0, 0, 0, 0), binder)
+
+    def _drop(self, record: CaptureRecord, stand_in: Job, door: Job | None) -> None:
+        if door:
+            self._ask(door, lambda source, session: source.change_log(record.job).drop(session))
+        try:
+            self._platform.change_files(stand_in).remove()
+        except SyncError as error:
+            log.warning("Remove %s/%s yourself: %s", record.changes, record.job, error.cause)
+        self._platform.captures.remove(record)
+
+    @staticmethod
+    def _warn(slot: str | None, reason: str) -> None:
+        if slot:
+            log.warning(
+                "The replication slot %s belongs to no job and holds back WAL, but it is kept: %s. To drop it, run: "
+                "SELECT pg_drop_replication_slot('%s'); DROP PUBLICATION %s;",
+                slot,
+                reason,
+                slot,
+                slot,
+            )

@@ -1,0 +1,195 @@
+"""Tries out everything that a sync depends on. It moves no rows, and leaves nothing behind."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from sync_platform.config.matching import Match
+from sync_platform.config.project import Job, job_files
+from sync_platform.engine.capture import wanted_of
+from sync_platform.engine.checkpoints import Checkpoints
+from sync_platform.engine.logs import measure_retained, retention_warning
+from sync_platform.engine.platform import Platform
+from sync_platform.engine.steps import Step
+from sync_platform.engine.tasks.context import JobContext, TableSpec
+from sync_platform.engine.tasks.planning import check_owner
+from sync_platform.engine.tasks.shape import shape_of
+from sync_platform.engine.transforms import Transforms
+from sync_platform.model.errors import ConfigError, SyncError, explain
+from sync_platform.model.tables import TableId
+from sync_platform.runtime.java import find_java
+from sync_platform.sources.base import Session
+from sync_platform.spark.session import touch_workers
+from sync_platform.storage.base import Store
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    status: str
+    """`ok`, `warning` or `failed`."""
+    detail: str
+    remedy: str = ""
+    job: str | None = None
+    bad_config: bool = False
+
+
+def _probe(store: Store, folder: str = "") -> str:
+    path = f"{folder}/.probe-{os.urandom(8).hex()}".lstrip("/")
+    store.create(path, b"probe")
+    try:
+        if store.create(path, b"again") or store.read(path) != b"probe":
+            raise SyncError(
+                f"{store.url} lets a file be created twice", "Use storage that honours If-None-Match."
+            )
+    finally:
+        store.delete(path)
+    return store.url
+
+
+class Health:
+    def __init__(self, platform: Platform, checkpoints: Callable[[], Checkpoints]) -> None:
+        self._platform = platform
+        self._checkpoints = checkpoints
+        self._spark_works = False
+
+    def _failed(self, subject: str, error: BaseException, job: str | None = None) -> Finding:
+        known = explain(error, self._platform.secrets.known)
+        return Finding(subject, "failed", known.cause, known.remedy, job, isinstance(known, ConfigError))
+
+    def _attempt(self, subject: str, action: Callable[[], object], job: str | None = None) -> Finding:
+        try:
+            return Finding(subject, "ok", str(action() or ""), job=job)
+        except Exception as error:
+            return self._failed(subject, error, job)
+
+    def findings(self, only: str | None) -> Iterator[Finding]:
+        platform, jobs = self._platform, []
+        for name in [only] if only else job_files(platform.folders):
+            yield self._attempt("config", lambda name=name: jobs.append(platform.job(name)), name)  # type: ignore[misc]
+        if not only and len(jobs) == len(job_files(platform.folders)):
+            yield self._attempt("jobs", lambda: f"{len(platform.jobs())} in {platform.folders.conf / 'jobs'}")
+        yield (state := self._attempt("state database", lambda: platform.state.address))
+        if state.status == "ok" and (warning := platform.backup_warning()):
+            yield Finding("backup-count", "warning", warning)
+        yield self._attempt("checkpoint storage", lambda: _probe(platform.checkpoint_files.store))
+        if platform.settings.vault.address:
+            yield self._attempt(
+                "Vault", lambda: "policies: " + ", ".join(platform.secrets.vault.token_info()["policies"])
+            )
+        yield self._attempt("Java", find_java)
+        yield (spark := self._attempt("Spark", self._spark))
+        self._spark_works = spark.status == "ok"
+        for job in jobs if state.status == "ok" else ():
+            yield from self._job(job)
+
+    def _spark(self) -> str:
+        cluster = self._platform.cluster
+        cluster.prepare([], [], [])
+        cluster.run("check", touch_workers)
+        return f"version {cluster.session().version}"
+
+    def _job(self, job: Job) -> Iterator[Finding]:
+        platform, attempt = self._platform, partial(self._attempt, job=job.name)
+        yield (secrets := attempt("secrets", lambda: platform.sink(job) and platform.source(job) and None))
+        if secrets.status != "ok":
+            return
+        yield (
+            source := attempt(
+                "source", lambda: f"{len(platform.catalog.tables(job, max_age=0))} tables and views"
+            )
+        )
+        with platform.holder() as holder:
+            step = Step(platform, job, holder, platform.catalog, platform.cluster, self._checkpoints())
+            try:
+                matches, unmatched = platform.match(job, platform.catalog.cached(job) or {})
+                context = step.context()
+                yield attempt("sink", lambda: self._sink(context, matches))
+                if job.captures:
+                    yield attempt("change files", lambda: _probe(context.changes.store))
+                if self._spark_works and not platform.cluster.is_local:
+                    yield attempt(
+                        "executors", lambda: step.rounds(context, step.source_claim(context)).prepare()
+                    )
+                if source.status == "ok":
+                    for pattern in unmatched:
+                        yield Finding(
+                            "tables",
+                            "failed" if pattern.required else "warning",
+                            pattern.message,
+                            job=job.name,
+                        )
+                    yield from self._tables(step, context, matches)
+            except SyncError as error:
+                yield self._failed("tables", error, job.name)
+
+    def _sink(self, context: JobContext, matches: Sequence[Match]) -> str:
+        import pyarrow as pa
+
+        target = context.sink.target(matches[0].target if matches else TableId("check", "check"))
+        target.discard(target.stage([pa.table({"probe": [1]})]))
+        return "writable"
+
+    def _tables(self, step: Step, context: JobContext, matches: Sequence[Match]) -> Iterator[Finding]:
+        name, errors = step.job.name, dict[TableId, BaseException]()
+        with step.source_claim(context) as claim:
+            specs = step.specs(context, claim, matches, 0) if matches else {}
+            waiting = list(specs.values())
+
+            def read_the_rest(session: Session) -> None:
+                while waiting:
+                    spec = waiting.pop()
+                    try:
+                        self._read_nothing(context, session, spec)
+                    except SyncError as error:
+                        # A session is not used again after an error.
+                        errors[spec.id] = error
+                        return
+
+            while waiting:
+                step.ask_source(context, claim, read_the_rest)
+            transforms = Transforms(step.rounds(context, claim))
+            for spec in (spec for spec in specs.values() if spec.id not in errors):
+                try:
+                    target = context.sink.target(spec.target)
+                    check_owner(context.owner, target.head(), target.location)
+                    if self._spark_works and (refusal := transforms.refusal(spec)):
+                        raise refusal
+                except SyncError as error:
+                    errors[spec.id] = error
+            if logged := [
+                spec for spec in specs.values() if spec.settings.mode == "cdc" and spec.id not in errors
+            ]:
+                log = context.source.change_log(context.owner)
+                problems = step.ask_source(context, claim, log.problems)
+                yield from (self._failed("change capture", problem, name) for problem in problems)
+                if not problems:
+                    yield Finding("change capture", "ok", log.slot or "", job=name)
+                    errors |= step.ask_source(
+                        context, claim, lambda s: log.refusals(s, list(map(wanted_of, logged)))
+                    )
+        if record := self._platform.captures.latest().get(step.job.owner):
+            measure_retained(self._platform, step.job, record)
+            if warning := retention_warning(step.job, self._platform.captures.latest()[step.job.owner]):
+                yield Finding("change capture", "warning", warning, job=name)
+        alike: dict[Finding, list[str]] = {}
+        for table, failure in errors.items():
+            alike.setdefault(self._failed("", failure, name), []).append(str(table))
+        for finding, tables in alike.items():
+            more = f" and {len(tables) - _NAMED} more" if len(tables) > _NAMED else ""
+            yield replace(finding, subject=", ".join(sorted(tables)[:_NAMED]) + more)
+        yield Finding("tables", "ok", f"{len(specs) - len(errors)} of {len(specs)} are ready", job=name)
+
+    @staticmethod
+    def _read_nothing(context: JobContext, session: Session, spec: TableSpec) -> None:
+        read = shape_of(spec).read
+        if context.source.speaks_sql:
+            where = f"1=0 AND ({read.where}\n)" if read.where else "1=0"
+            with closing(session.read(replace(read, where=where))) as batches:
+                list(batches)

@@ -1,0 +1,62 @@
+"""Captured changes, and the manifest that publishes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from sync_platform.model.tables import TableId
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+UPSERT, DELETE, MOVE = 0, 1, 2
+"""A `MOVE` has a row's old key, and is always followed by the `UPSERT` that has its new one."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Changes to one table, in commit order, with values as the log spells them."""
+
+    table: TableId
+    operations: pa.Array
+    times: pa.Array
+    """Of the commits, in microseconds since the epoch."""
+    columns: dict[str, pa.Array]
+    absent: dict[str, pa.Array] = field(default_factory=dict)
+    """Marks the values that the log left out, because they didn't change."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that befell a whole table. After `rewritten`, only a new copy can tell what it holds."""
+
+    table: TableId
+    kind: Literal["truncated", "rewritten"]
+    time: int
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Member:
+    table: TableId
+    mark: str
+    """Changes when the log may have left the table out for a while."""
+    joined: int
+    """Every change after this segment has been captured."""
+    last: str = ""
+    """Names the table's newest change file, whose name in turn has that of the one before."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Ends a segment on a transaction's boundary. Only the newest one is needed."""
+
+    stream: str
+    """Names an unbroken stretch of the log."""
+    segment: int
+    database: str
+    at: str
+    members: tuple[Member, ...]
+    gap: str = ""
+    """Why the stream before this one ended."""

@@ -1,0 +1,187 @@
+"""Lists, starts and stops runs for the REST API. They are launched by Dagster's web server, as the UI's are."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+import requests
+
+from sync_platform.config.project import Job
+from sync_platform.engine.overview import is_running
+from sync_platform.engine.platform import Platform
+from sync_platform.model.errors import ConfigError, SyncError, Unreachable
+from sync_platform.model.names import short_hash
+from sync_platform.orchestration import naming, partitions
+from sync_platform.orchestration.savepoints import SAVEPOINT_JOB, savepoint_config
+
+log = logging.getLogger(__name__)
+_Status = dg.DagsterRunStatus
+_STATES = {_Status.STARTED: "RUNNING", _Status.CANCELING: "CANCELING", _Status.CANCELED: "CANCELED"}
+_STATES |= {_Status.SUCCESS: "FINISHED", _Status.FAILURE: "FAILED"}
+_OVER = ("FINISHED", "FAILED", "CANCELED", "SAVEPOINT_DONE")
+_LAUNCH = """mutation ($run: ExecutionParams!) { launchRun(executionParams: $run) {
+    __typename ... on LaunchRunSuccess { run { runId } } ... on Error { message } } }"""
+_TERMINATE = "mutation ($id: String!) { terminateRun(runId: $id) { __typename } }"
+_SAVING = "DOING_SAVEPOINT"
+
+
+@dataclass(frozen=True)
+class JobRun:
+    """One job's part in a Dagster run, which several jobs may share."""
+
+    job: str
+    run_id: str
+    status: str
+    continuous: bool
+    resumed: bool
+    created: float
+    ended: float | None
+    seconds: float
+    rows: int
+    size: int
+
+    @property
+    def id(self) -> int:
+        """Of 52 bits, which JavaScript and `jq` keep exact."""
+        return int(short_hash(f"{self.run_id}/{self.job}", 13), 16)
+
+    @property
+    def is_over(self) -> bool:
+        return self.status in _OVER
+
+
+def ask_dagster(url: str, query: str, seconds: float = 120, **variables: object) -> Any:
+    try:
+        with requests.Session() as session:
+            session.trust_env = False
+            return session.post(
+                f"{url}/graphql", json={"query": query, "variables": variables}, timeout=seconds
+            ).json()["data"]
+    except (requests.RequestException, KeyError):
+        raise Unreachable("Dagster's web server does not answer", "Try again. `up` restarts it.") from None
+
+
+class Control:
+    def __init__(self, platform: Platform, instance: dg.DagsterInstance, url: str) -> None:
+        self._platform = platform
+        self._instance = instance
+        self._url = url
+        self._submitting = threading.Lock()
+        self._saving: set[tuple[str, str]] = set()
+
+    def runs(self) -> list[JobRun]:
+        """Newest first."""
+        platform, now, found = self._platform, time.time(), []
+        ours = dg.RunsFilter(tags={naming.INSTALLATION_TAG: platform.settings.installation})
+        moved, owners = platform.status.moved_by_run(), {}
+        with suppress(ConfigError):
+            owners = {job.name: job.owner for job in platform.jobs()}
+        for record in self._instance.get_run_records(ours):
+            run, tags = record.dagster_run, record.dagster_run.tags
+            for name in filter(None, tags.get(naming.JOBS_TAG, "").split(",")):
+                status, ending = _STATES.get(run.status, "PENDING"), tags.get(naming.ending_tag(name))
+                if (run.run_id, name) in self._saving:
+                    status = _SAVING
+                elif ending and run.is_finished:
+                    # A savepoint that was under way when `up` ended has no one to finish it.
+                    status = "CANCELED" if ending == _SAVING else ending
+                kind = (naming.FOLLOW_TAG in tags, naming.FROM_SAVEPOINT_TAG in tags)
+                seconds = (record.end_time or now) - (record.start_time or now)
+                rows, size = moved.get((owners.get(name, ""), run.run_id), (0, 0))
+                created = record.create_timestamp.timestamp()
+                found.append(JobRun(name, run.run_id, status, *kind, created, record.end_time, seconds, rows, size))
+        return found
+
+    def find(self, number: int) -> JobRun | None:
+        return next((run for run in self.runs() if run.id == number), None)
+
+    def tables(self, name: str) -> list[str]:
+        with suppress(ConfigError):
+            job = self._platform.job(name)
+            return [
+                str(m.listing.id)
+                for m in self._platform.match(job, self._platform.catalog.cached(job) or {})[0]
+            ]
+        return []
+
+    def error(self, run: JobRun) -> str | None:
+        if run.status != "FAILED":
+            return None
+        kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
+        for entry in self._instance.all_logs(run.run_id, of_type=kinds):
+            error = getattr(entry.dagster_event and entry.dagster_event.event_specific_data, "error", None)
+            while error and error.cause:
+                error = error.cause
+            return str(error.message if error else entry.message).strip()
+        return "The savepoint could not be made. See its run in Dagster."
+
+    def _launch(self, name: str, tags: dict[str, str], config: dict[str, Any]) -> str:
+        selector = {
+            "repositoryLocationName": naming.LOCATION,
+            "repositoryName": "__repository__",
+            "jobName": name,
+        }
+        metadata = {"tags": [{"key": key, "value": value} for key, value in tags.items()]}
+        parameters = {"selector": selector, "executionMetadata": metadata, "runConfigData": config}
+        answer = ask_dagster(self._url, _LAUNCH, run=parameters)["launchRun"]
+        if "run" not in answer:
+            cause = f"Dagster can't start {name}: {answer.get('message') or answer['__typename']}"
+            raise SyncError(cause, "If the job is new or its source was down, try again once it has loaded.")
+        return str(answer["run"]["runId"])
+
+    def submit(self, job: Job, resumed: bool) -> tuple[bool, JobRun]:
+        """Whether a run was started, and that run or the one that is in its way."""
+        with self._submitting:
+            if going := next((run for run in self.runs() if run.job == job.name and not run.is_over), None):
+                return False, going
+            tags = {naming.FROM_SAVEPOINT_TAG: "true"} if resumed else {}
+            tags |= {} if job.continuous else partitions.tags_for(job, None)
+            # A run that a person starts heeds no earlier stop. Lifting it first would let the sensor race this.
+            run_id = self._launch(
+                naming.follow_job_name(job) if job.continuous else naming.sync_job_name(job), tags, {}
+            )
+            self._platform.status.resume(job.owner)
+            return True, next(run for run in self.runs() if run.run_id == run_id)
+
+    def _end_as(self, run: JobRun, status: str) -> None:
+        self._instance.add_run_tags(run.run_id, {naming.ending_tag(run.job): status})
+
+    def stop(self, run: JobRun, with_savepoint: bool, force: bool) -> str | None:
+        """Returns at once, with the name that the savepoint will have."""
+        job = self._platform.job(run.job)
+        # With this tag, a run that is still in the queue heeds the stop when it starts.
+        self._instance.add_run_tags(run.run_id, {naming.SCHEDULED_TAG: "true"})
+        self._end_as(run, _SAVING if with_savepoint else "CANCELED")
+        self._platform.status.stop(job.owner)
+        if force:
+            ask_dagster(self._url, _TERMINATE, id=run.run_id)
+        if not with_savepoint:
+            return None
+        if (key := (run.run_id, run.job)) not in self._saving:
+            self._saving.add(key)
+            threading.Thread(target=self._save, args=(job, run), daemon=True).start()
+        return f"stop-{run.id}"
+
+    def _await(self, run_id: str) -> bool:
+        while (run := self._instance.get_run_by_id(run_id)) and not run.is_finished:
+            time.sleep(0.5)
+        return bool(run and run.is_success)
+
+    def _save(self, job: Job, run: JobRun) -> None:
+        saved = False
+        try:
+            self._await(run.run_id)
+            while is_running(self._platform, job):
+                time.sleep(0.5)
+            saved = self._await(self._launch(SAVEPOINT_JOB, {}, savepoint_config(job.name, f"stop-{run.id}")))
+        except SyncError as error:
+            log.warning("The savepoint of %s was not made: %s", job.name, error)
+        finally:
+            self._end_as(run, "SAVEPOINT_DONE" if saved else "FAILED")
+            self._saving.discard((run.run_id, run.job))

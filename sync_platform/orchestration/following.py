@@ -1,0 +1,153 @@
+"""Continuous sync as Dagster sees it: a one-op job that ends hourly, and a sensor that starts the next."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import dagster as dg
+
+from sync_platform.config.patterns import Pattern
+from sync_platform.config.project import Job
+from sync_platform.engine.follow import Follower
+from sync_platform.engine.overview import follow_lease
+from sync_platform.engine.platform import Platform
+from sync_platform.engine.sync import stop_signal
+from sync_platform.engine.tasks.context import TableResult
+from sync_platform.model.tables import TableId
+from sync_platform.orchestration import naming, partitions
+from sync_platform.orchestration.io_manager import metadata_of
+from sync_platform.orchestration.observer import Observer
+from sync_platform.orchestration.resources import logging_to, note_stopped, step_of
+from sync_platform.orchestration.schedules import UNFINISHED
+from sync_platform.state.leases import unheld
+
+FOLLOW_SENSOR = "sync_platform_follow_sensor"
+RUN_SECONDS = 3600.0
+REPORT_SECONDS = 60.0
+_HEAD_START_SECONDS = 30
+"""The next run starts this early and stands by, so that the handover doesn't wait for a process."""
+_SHORTEST_RUN_SECONDS = 30
+
+
+class _Reporter:
+    """At most one materialization a minute for a table that changed, and one for each partition it lives to see."""
+
+    def __init__(self, context: dg.OpExecutionContext, job: Job, follower: Follower) -> None:
+        self._context = context
+        self._job = job
+        self._follower = follower
+        self._waiting: dict[TableId, TableResult] = {}
+        self._reported: dict[TableId, tuple[float, str, int | None]] = {}
+        self._errors: dict[TableId, str] = {}
+
+    def add(self, results: Sequence[TableResult]) -> None:
+        log, failures = self._context.log, dict[str, list[TableId]]()
+        for result in results:
+            if result.status == "failed" and self._errors.get(result.table) != str(result.error):
+                self._errors[result.table] = str(result.error)
+                failures.setdefault(str(result.error), []).append(result.table)
+            elif result.status == "ok":
+                self._errors.pop(result.table, None)
+                for note in (*result.notes, *result.changes):
+                    if result.table not in self._reported or "has no index" not in note:
+                        log.warning(f"{result.table}: {note}")
+                earlier = self._waiting.get(result.table)
+                rows = result.rows_read + (earlier.rows_read if earlier else 0)
+                self._waiting[result.table] = replace(result, rows_read=rows)
+        for error, tables in failures.items():
+            log.error(f"{tables[0]}{f' and {len(tables) - 1} more' * (len(tables) > 1)}: {error}")
+
+    def report(self, everything: bool = False) -> None:
+        now, partition = time.time(), partitions.key_at(self._job, time.time())
+        for table, result in list(self._waiting.items()):
+            at, reported_in, version = self._reported.get(table, (0, "", None))
+            if (reported_in, version) == (partition, result.version) or table not in self._follower.matches:
+                del self._waiting[table]
+            elif everything or now - at >= REPORT_SECONDS:
+                del self._waiting[table]
+                self._reported[table] = (now, partition, result.version)
+                key = dg.AssetKey(self._follower.matches[table].asset_key)
+                metadata = metadata_of(result) | {"lag_seconds": round(now - (result.synced_at or now), 1)}
+                for name in (
+                    partitions.keys_between(self._job, *result.windows) if result.windows else [partition]
+                ):
+                    self._context.log_event(dg.AssetMaterialization(key, None, metadata, name))
+
+
+def follow_job(platform: Platform, job: Job, observer: Observer) -> dg.JobDefinition:
+    name = naming.follow_job_name(job)
+
+    @dg.op(
+        name=f"{name}_op",
+        config_schema={
+            "tables": dg.Field([str], default_value=[], description="Patterns. Default: every table.")
+        },
+        out=dg.Out(dg.Nothing),
+        required_resource_keys=set(naming.RESOURCES),
+    )
+    def follow(context: dg.OpExecutionContext) -> Iterator[object]:
+        step = step_of(platform, job, context.resources)
+        only = [Pattern.parse(text) for text in context.op_config["tables"]]
+        follower = Follower(step, stop_signal(step, naming.SCHEDULED_TAG in context.run.tags), only)
+        reporter = _Reporter(context, job, follower)
+        with logging_to(context.log), closing(follower.run(RUN_SECONDS)) as rounds:
+            for results in rounds:
+                for result in results:
+                    observer.finished(result)
+                reporter.add(results)
+                reporter.report()
+                yield from context.consume_events()
+        reporter.report(everything=True)
+        if follower.stopped:
+            note_stopped(context, job)
+        yield dg.Output(None)
+
+    tags = {
+        naming.INSTALLATION_TAG: platform.settings.installation,
+        naming.JOBS_TAG: job.name,
+        naming.FOLLOW_TAG: "true",
+    }
+
+    @dg.job(
+        name=name,
+        description=f"Keeps the tables of {job.name} current.",
+        tags=tags,
+        executor_def=dg.in_process_executor,
+    )
+    def following() -> None:
+        follow()
+
+    return following
+
+
+def follow_sensor(platform: Platform, jobs: Sequence[tuple[Job, dg.JobDefinition]]) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=FOLLOW_SENSOR,
+        jobs=[definition for _, definition in jobs],
+        minimum_interval_seconds=5,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def keep_following(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest]:
+        """Starts each continuous job that is not stopped, and starts it again when it ends or dies."""
+        stopped, now = platform.status.stopped(), time.time()
+        free = unheld(platform.state, [follow_lease(job) for job, _ in jobs])
+        for job, definition in jobs:
+            records = context.instance.get_run_records(dg.RunsFilter(job_name=definition.name), limit=3)
+            going = [record for record in records if record.dagster_run.status in UNFINISHED]
+            ending = (
+                len(going) == 1 and now - (going[0].start_time or now) > RUN_SECONDS - _HEAD_START_SECONDS
+            )
+            crashing = records and now - records[0].create_timestamp.timestamp() < _SHORTEST_RUN_SECONDS
+            crashing = (
+                crashing
+                and records[0].dagster_run.is_failure
+                and bool(records[1:])
+                and records[1].dagster_run.is_failure
+            )
+            if job.owner not in stopped and (
+                ending or (not going and not crashing and follow_lease(job) in free)
+            ):
+                yield dg.RunRequest(job_name=definition.name, tags={naming.SCHEDULED_TAG: "true"})
+
+    return keep_following

@@ -1,0 +1,1 @@
+"""What the machine provides: Java, and the jars that come with Spark."""

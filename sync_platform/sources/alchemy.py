@@ -1,0 +1,223 @@
+"""Any database that has a SQLAlchemy dialect, through its Python driver."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from sync_platform.config.urls import Address
+from sync_platform.model import types
+from sync_platform.model.errors import ConfigError, SyncError, Unreachable
+from sync_platform.model.names import short_hash
+from sync_platform.model.tables import Column, Listing, TableId, TableInfo, TableKind
+from sync_platform.model.values import as_text
+from sync_platform.sources.base import Source, SourceSetup
+from sync_platform.sources.batching import in_batches
+from sync_platform.sources.portable import PortableSession
+
+_SYSTEM_SCHEMAS = re.compile(
+    r"(?i)(.*\.)?(information_schema|pg_catalog|sys|mysql|performance_schema)|(system|temp)\..*"
+)
+_KINDS: Sequence[tuple[type[Any], str]] = (
+    (sa.Boolean, "boolean"),
+    (sa.SmallInteger, "integer"),
+    (sa.Integer, "long"),
+    (sa.Float, "double"),
+    (sa.Date, "date"),
+    (sa.LargeBinary, "binary"),
+    (sa.BINARY, "binary"),
+    (sa.VARBINARY, "binary"),
+)
+_SAMPLED = {
+    bool: "boolean",
+    int: "long",
+    float: "double",
+    date: "date",
+    datetime: "timestamp_ntz",
+    bytes: "binary",
+}
+_FETCH_ROWS = 1000
+_NEEDS_CAST = " as text"
+
+
+def _column(described: Any) -> Column:
+    native = described["type"]
+    kind = next((kind for known, kind in _KINDS if isinstance(native, known)), "string")
+    if isinstance(native, sa.DateTime):
+        kind = "timestamp" if native.timezone else "timestamp_ntz"
+    elif kind == "string" and isinstance(native, sa.Numeric) and native.precision:
+        kind = types.decimal(native.precision, native.scale or 0)
+    # A driver would turn JSON, an interval or an array into an object, which prints in its own way.
+    cast = kind == "string" and not isinstance(native, sa.String)
+    return Column(
+        described["name"], kind, type(native).__name__.lower() + _NEEDS_CAST * cast, described["nullable"]
+    )
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return None if value is None else as_text(value)
+
+
+class AlchemySource(Source):
+    def __init__(self, address: Address, setup: SourceSetup) -> None:
+        if not address.host and address.database and (setup.base / address.database).is_file():
+            address = replace(address, database=str(setup.base / address.database))
+        super().__init__(address, setup)
+        try:
+            self._url().get_dialect().import_dbapi()
+        except sa.exc.NoSuchModuleError:
+            remedy = "Check the spelling, or install the package that has this SQLAlchemy dialect."
+            raise ConfigError(f"There is no source for {address.scheme!r}", remedy) from None
+        except ImportError as error:
+            raise ConfigError(
+                f"The driver for {address.scheme} is missing ({error})", "Install it."
+            ) from None
+
+    def _url(self) -> sa.URL:
+        a = self.address
+        scheme = f"{a.scheme}+{a.driver}" if a.driver else a.scheme
+        return sa.URL.create(
+            scheme, a.user, a.password, a.host or None, a.port, a.database or None, dict(a.options)
+        )
+
+    @property
+    def server(self) -> str:
+        return super().server if self.address.host else self.address.database
+
+    def connect(self) -> AlchemySession:
+        try:
+            return AlchemySession(
+                sa.create_engine(self._url(), poolclass=sa.NullPool).connect(), self.address
+            )
+        except sa.exc.DBAPIError as error:
+            cause = f"Can't connect to {self.address}: {' '.join(str(error.orig).split())}"
+            passing = bool(re.search("(?i)refused|timeout|timed out|starting|shutting", cause))
+            raise Unreachable(cause, "Check that the server is up, and the job's source.", passing) from None
+
+
+class AlchemySession(PortableSession):
+    def __init__(self, connection: sa.Connection, address: Address) -> None:
+        self._connection = connection
+        self._address = address
+        self._described: dict[TableId, TableInfo] = {}
+
+    def close(self) -> None:
+        with suppress(sa.exc.SQLAlchemyError):
+            self._connection.close()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            cause = f"{self._address.scheme} said: {' '.join(str(error.orig).split())[:500]}"
+            if error.connection_invalidated:
+                raise SyncError(cause, "Run the job again.", True) from None
+            raise SyncError(cause, "Check the table, and its `where` or `query` if it has one.") from None
+        finally:
+            with suppress(sa.exc.SQLAlchemyError):
+                self._connection.rollback()
+
+    def _execute(self, sql: str, stream: bool = False) -> sa.CursorResult[Any]:
+        options = {"no_parameters": True, "stream_results": stream, "max_row_buffer": _FETCH_ROWS}
+        return self._connection.exec_driver_sql(sql, execution_options=options)
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._errors():
+            return [tuple(row) for row in self._execute(sql)]
+
+    def _compiled(self, element: Any) -> str:
+        dialect = self._connection.dialect
+        text = str(element.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
+        return text.replace("%%", "%") if dialect.paramstyle in ("format", "pyformat") else text
+
+    def quote(self, name: str) -> str:
+        # Dialects that fold case report such a name in lower case, and need it unquoted.
+        return self._compiled(sa.column(name))
+
+    def table(self, table: TableInfo) -> str:
+        if table.query:
+            return super().table(table)
+        name: str = self._connection.dialect.identifier_preparer.format_table(
+            sa.table(table.id.name, schema=table.id.schema)
+        )
+        return (
+            name.replace("%%", "%") if self._connection.dialect.paramstyle in ("format", "pyformat") else name
+        )
+
+    def literal(self, column: Column, text: str) -> str:
+        if column.type in types.TIMES:
+            instant = datetime.fromisoformat(text).replace(tzinfo=UTC if column.type == "timestamp" else None)
+            return self._compiled(sa.literal(instant))
+        return self._compiled(sa.literal(Decimal(text) if types.is_number(column.type) else text))
+
+    def identity(self) -> str:
+        return f"{self._address.scheme}:{self._address.database.rpartition('/')[2]}"
+
+    def list_tables(self, only: Sequence[TableId] | None = None) -> list[Listing]:
+        self._described = {}
+        with self._errors():
+            inspector = sa.inspect(self._connection)
+            known = {table.schema for table in only} if only else inspector.get_schema_names()
+            for schema in (schema for schema in known if not _SYSTEM_SCHEMAS.fullmatch(schema)):
+                self._describe(
+                    inspector, schema, [table.name for table in only if table.schema == schema] if only else None
+                )
+        return [Listing(info.id, info.kind, info.signature) for info in self._described.values()]
+
+    def _describe(self, inspector: sa.Inspector, schema: str, names: Sequence[str] | None) -> None:
+        views, anything = set(inspector.get_view_names(schema)), sa.engine.ObjectKind.ANY
+        keys = inspector.get_multi_pk_constraint(schema, filter_names=names)
+        for (owner, name), described in inspector.get_multi_columns(
+            schema, filter_names=names, kind=anything
+        ).items():
+            columns = tuple(map(_column, described))
+            key = tuple(found["constrained_columns"]) if (found := keys.get((owner, name))) else ()
+            kind: TableKind = "view" if name in views else "table"
+            signature, every = short_hash(repr((columns, key)), 32), tuple(column.name for column in columns)
+            self._described[TableId(schema, name)] = TableInfo(
+                TableId(schema, name), kind, signature, columns, key, every
+            )
+
+    def reflect(self, listings: Sequence[Listing]) -> list[TableInfo]:
+        return [self._described[listing.id] for listing in listings if listing.id in self._described]
+
+    def describe_query(self, query: str) -> tuple[Column, ...]:
+        """Drivers have no common names for types, so the first rows stand in. What doesn't fit is rescued."""
+        with self._errors(), self._execute(f"SELECT * FROM ({query}\n) q", stream=True) as result:
+            names, rows = list(result.keys()), result.fetchmany(_FETCH_ROWS)
+        first = [next((row[n] for row in rows if row[n] is not None), None) for n in range(len(names))]
+        kinds = [
+            "timestamp" if getattr(v, "tzinfo", None) else _SAMPLED.get(type(v), "string") for v in first
+        ]
+        return tuple(Column(name, kind, kind) for name, kind in zip(names, kinds, strict=True))
+
+    def select(
+        self, columns: Sequence[Column], extras: Sequence[str], rest: str
+    ) -> Generator[list[pa.Array]]:
+        names = [
+            self._compiled(
+                sa.cast(sa.column(c.name), sa.Text) if c.native.endswith(_NEEDS_CAST) else sa.column(c.name)
+            )
+            for c in columns
+        ]
+        binary = [column.type == "binary" for column in columns] + [False] * len(extras)
+        with (
+            self._errors(),
+            self._execute(f"SELECT {', '.join([*names, *extras])} {rest}", stream=True) as result,
+        ):
+            for batch in in_batches(map(tuple, result)):
+                yield [
+                    pa.array(values, pa.binary()) if raw else pa.array(list(map(_text, values)), pa.string())
+                    for values, raw in zip(batch, binary, strict=True)
+                ]

@@ -1,0 +1,1 @@
+"""Tables that are kept as files: folders of Parquet, CSV and JSON Lines, and the tables of a Hive metastore."""

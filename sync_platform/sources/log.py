@@ -1,0 +1,114 @@
+"""What change capture asks of a database's log."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from sync_platform.model.changes import Changes, Notice
+from sync_platform.model.errors import SyncError
+from sync_platform.model.tables import Column, TableId, TableInfo
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from sync_platform.model.values import Cells
+
+BUFFER_BYTES = 16 << 20
+"""About the most of the log that a reader holds, for all tables together."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A table to capture."""
+
+    info: TableInfo
+    key: tuple[str, ...]
+    left_out: frozenset[str]
+    """Columns that must never reach a change file. One that is added later does."""
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    mark: str = ""
+    """Changes when the log may have left the table out for a while."""
+    marks: dict[str, str] = field(default_factory=dict)
+    """For `ChangeLog.rewritten`."""
+
+
+class ChangeLog(ABC):
+    """One job's reader of the log. Positions are text. `session` is one of the same source."""
+
+    slot: str | None = None
+    """Names what the reader keeps on the server, if anything."""
+
+    @abstractmethod
+    def problems(self, session: Any) -> list[SyncError]:
+        """Each setting or grant that is missing, with the statement that mends it."""
+
+    @abstractmethod
+    def refusals(self, session: Any, tables: Sequence[Wanted]) -> dict[TableId, SyncError]:
+        """The tables that can't be captured exactly and safely. It changes nothing."""
+
+    @abstractmethod
+    def enrol(self, session: Any, tables: Sequence[Wanted]) -> dict[TableId, Enrolled | SyncError]:
+        """Has the log carry those of the tables that are not refused, and no others."""
+
+    @abstractmethod
+    def resume(self, session: Any, position: str | None) -> tuple[str, str | None]:
+        """Where to read from, and why that is not `position` if it isn't."""
+
+    @abstractmethod
+    def end(self, session: Any, exact: bool) -> str:
+        """The log's end. If `exact`, it is beyond every commit that a query can see now."""
+
+    @abstractmethod
+    def read(
+        self, since: str, until: str, tables: Mapping[TableId, Wanted], seconds: float
+    ) -> Generator[Changes | Notice | str]:
+        """Yields changes, and about every `seconds` and at the end, the position that completes them.
+
+        Each such position is between two transactions. It takes one connection, which may stay open.
+        """
+
+    def acknowledge(self, position: str) -> None:  # noqa: B027
+        """Lets the server forget what is before `position`."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """The reader may be used again."""
+
+    @abstractmethod
+    def unsettled(self, session: Any, tables: Sequence[TableInfo], position: str) -> set[str]:
+        """Names the transactions that must end before a copy can be sure to have all that is before `position`."""
+
+    @abstractmethod
+    def retained(self, session: Any, position: str | None) -> int:
+        """The bytes of the log that the server keeps for this reader, or that it has yet to read."""
+
+    def leftovers(self, session: Any, installation: str) -> list[str]:
+        """The slots in this database that are named like an installation's."""
+        return []
+
+    def drop(self, session: Any) -> None:  # noqa: B027
+        """Removes what the reader keeps on the server."""
+
+    def rewritten(self, old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
+        """What has changed rows between two sets of marks, without a word in the log."""
+        return None
+
+    def added_empty(self, old: Mapping[str, str], new: Mapping[str, str], column: str) -> bool:
+        """Whether the rows that were there got NULL in a column that was added between two sets of marks."""
+        return False
+
+    @abstractmethod
+    def cells(self, values: pa.Array, column: Column) -> Cells:
+        """The log's values as `Session.read` gives the same ones."""
+
+    def rows_with(self, session: Any, key: Sequence[Column], values: Sequence[Sequence[str]]) -> str:
+        """A `where` for the rows with these keys."""
+        names = ", ".join(session.quote(column.name) for column in key)
+        rows = (", ".join(map(session.literal, key, row)) for row in values)
+        return f"({names}) IN ({', '.join(f'({row})' for row in rows)})"

@@ -1,0 +1,151 @@
+"""Prints the binlog's packed decimals, times and JSON just as the server does."""
+
+from __future__ import annotations
+
+import base64
+import json
+import struct
+import time
+from decimal import Decimal
+from functools import lru_cache
+
+_DIGIT_BYTES = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)
+_JSON_NUMBERS = {5: "<h", 6: "<H", 7: "<i", 8: "<I", 9: "<q", 10: "<Q", 11: "<d"}
+_JSON_LITERALS = ("null", "true", "false")
+_JSON_LITERAL, _JSON_STRING, _JSON_OPAQUE = 4, 12, 15
+_JSON_DEEPEST = 101
+_DECIMAL, _DATE, _TIME, _DATETIMES, _VARCHAR = 246, 10, 11, (7, 12), 253
+
+
+@lru_cache(maxsize=256)
+def _groups(precision: int, scale: int) -> tuple[tuple[int, int], ...]:
+    """The bits and the power of ten of each group of digits, from the last to the first."""
+    whole = precision - scale
+    digits = [whole % 9, *[9] * (whole // 9), *[9] * (scale // 9), scale % 9]
+    return tuple((8 * _DIGIT_BYTES[count], 10**count) for count in reversed(digits) if count)
+
+
+def decimal_size(precision: int, scale: int) -> int:
+    return sum(bits for bits, _ in _groups(precision, scale)) // 8
+
+
+def decimal(data: bytes, precision: int, scale: int) -> str:
+    packed, top = int.from_bytes(data), 1 << 8 * len(data) - 1
+    negative = not packed & top
+    packed = ~packed & top - 1 if negative else packed ^ top
+    number, power = 0, 1
+    for bits, base in _groups(precision, scale):
+        number += (packed & (1 << bits) - 1) * power
+        packed >>= bits
+        power *= base
+    digits = str(number).zfill(scale + 1)
+    return "-" * negative + (f"{digits[:-scale]}.{digits[-scale:]}" if scale else digits)
+
+
+def _fraction(microseconds: int, digits: int) -> str:
+    return f".{microseconds:06}"[: digits + 1] if digits else ""
+
+
+def _microseconds(data: bytes) -> int:
+    return int.from_bytes(data) * int(100 ** (3 - len(data)))
+
+
+def _day_and_time(packed: int) -> str:
+    year, month = divmod(packed >> 22, 13)
+    return f"{year:04}-{month:02}-{packed >> 17 & 31:02} {packed >> 12 & 31:02}:{packed >> 6 & 63:02}:{packed & 63:02}"
+
+
+def _clock(packed: int, microseconds: int, digits: int) -> str:
+    return f"{packed >> 12:02}:{packed >> 6 & 63:02}:{packed & 63:02}{_fraction(microseconds, digits)}"
+
+
+def date(data: bytes) -> str:
+    packed = int.from_bytes(data, "little")
+    return f"{packed >> 9:04}-{packed >> 5 & 15:02}-{packed & 31:02}"
+
+
+def datetime(data: bytes, digits: int) -> str:
+    return _day_and_time(int.from_bytes(data[:5]) & (1 << 39) - 1) + _fraction(
+        _microseconds(data[5:]), digits
+    )
+
+
+def timestamp(data: bytes, digits: int) -> str:
+    seconds = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(int.from_bytes(data[:4])))
+    return (seconds if any(data) else "0000-00-00 00:00:00") + _fraction(_microseconds(data[4:]), digits)
+
+
+def duration(data: bytes, digits: int) -> str:
+    signed, fraction = int.from_bytes(data) - (1 << 8 * len(data) - 1), len(data) - 3
+    packed, part = divmod(abs(signed), 256**fraction)
+    return "-" * (signed < 0) + _clock(packed, part * 100 ** (3 - fraction), digits)
+
+
+def _double(number: float) -> str:
+    sign, digits, exponent = Decimal(repr(number)).normalize().as_tuple()
+    text = "".join(map(str, digits))
+    point = len(text) + int(exponent)
+    if point >= -14 and (point <= 15 or len(text) > point):
+        plain = format(Decimal(repr(number)).normalize(), "f")
+        return plain if "." in plain else f"{plain}.0"
+    return f"{'-' * sign}{text[0]}{'.' * (len(text) > 1)}{text[1:]}e{point - 1}"
+
+
+def _counted(data: bytes, place: int) -> bytes:
+    size = shift = 0
+    while True:
+        size, shift, place = size | (data[place] & 127) << shift, shift + 7, place + 1
+        if data[place - 1] < 128:
+            return data[place : place + size]
+
+
+def _quoted(data: bytes) -> str:
+    return json.dumps(data.decode(), ensure_ascii=False)
+
+
+def _opaque(kind: int, data: bytes) -> str:
+    if kind == _DECIMAL:
+        return decimal(data[2:], data[0], data[1])
+    if kind == _VARCHAR:
+        return _quoted(data)
+    if kind not in (_DATE, _TIME, *_DATETIMES):
+        return json.dumps(f"base64:type{kind}:{base64.encodebytes(data).decode().rstrip()}")
+    (signed,) = struct.unpack("<q", data)
+    packed, microseconds = divmod(abs(signed), 1 << 24)
+    if kind == _TIME:
+        return f'"{"-" * (signed < 0)}{_clock(packed, microseconds, 6)}"'
+    return f'"{_day_and_time(packed)[:10] if kind == _DATE else _day_and_time(packed) + _fraction(microseconds, 6)}"'
+
+
+def _json(kind: int, data: bytes, place: int, depth: int) -> str:
+    if kind == _JSON_LITERAL:
+        return _JSON_LITERALS[data[place]]
+    if kind in _JSON_NUMBERS:
+        (number,) = struct.unpack_from(_JSON_NUMBERS[kind], data, place)
+        return _double(number) if isinstance(number, float) else str(number)
+    if kind == _JSON_STRING:
+        return _quoted(_counted(data, place))
+    if kind == _JSON_OPAQUE:
+        return _opaque(data[place], _counted(data, place + 1))
+    if kind > 3 or depth > _JSON_DEEPEST:
+        raise ValueError("not JSON")
+    is_object, (width, offset) = kind < 2, (4, "<I") if kind % 2 else (2, "<H")
+    (count,) = struct.unpack_from(offset, data, place)
+    keys = place + 2 * width
+    values, items = keys + count * (width + 2) * is_object, []
+    for n in range(count):
+        entry = values + n * (width + 1)
+        inline = _JSON_LITERAL <= data[entry] <= (8 if width == 4 else 6)
+        start = entry + 1 if inline else place + struct.unpack_from(offset, data, entry + 1)[0]
+        if start <= entry:
+            raise ValueError("not JSON")
+        item = _json(data[entry], data, start, depth + 1)
+        if is_object:
+            key, size = struct.unpack_from(offset + "H", data, keys + n * (width + 2))
+            item = f"{_quoted(data[place + key : place + key + size])}: {item}"
+        items.append(item)
+    return ("{%s}" if is_object else "[%s]") % ", ".join(items)
+
+
+def json_text(data: bytes) -> str:
+    return _json(data[0], data, 1, 0) if data else "null"

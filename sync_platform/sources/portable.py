@@ -1,0 +1,131 @@
+"""A session that assumes only standard SQL, for the databases that are reached through another's driver."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from sync_platform.model import types
+from sync_platform.model.selections import Digest, Read, Slice, Split
+from sync_platform.model.tables import Column, TableInfo
+from sync_platform.model.times import format_instant
+from sync_platform.model.values import Cells, from_text
+from sync_platform.sources.base import Batch, Survey
+from sync_platform.sources.sql import NEVER, SqlSession, all_of, any_of
+
+_TEXT_BYTES, _OTHER_BYTES = 40, 10
+
+
+def _flag(condition: str) -> str:
+    return f"CASE WHEN {condition} THEN 1 ELSE 0 END"
+
+
+class PortableSession(SqlSession):
+    @abstractmethod
+    def select(
+        self, columns: Sequence[Column], extras: Sequence[str], rest: str
+    ) -> Generator[list[pa.Array]]:
+        """Batches of the columns, and then of some SQL expressions, as text or bytes. `rest` starts with FROM."""
+
+    def cells(self, array: pa.Array, column: Column) -> Cells:
+        return Cells(array) if array.type == pa.binary() else from_text(array, column.type)
+
+    def printed(self, column: Column, expression: str) -> str:
+        return expression
+
+    def row_digest(self, read: Read) -> str:
+        raise NotImplementedError("Standard SQL has no hash function, so `digests` reads the rows.")
+
+    def valueless(self, cursor: Column, unheld: bool) -> str:
+        return f"({self.quote(cursor.name)} IS NULL)"
+
+    def read(self, read: Read, copy: str | None = None, checksum: bool = False) -> Generator[Batch]:
+        with closing(self.select(read.columns, (), self.rows_of(read))) as batches:
+            for arrays in batches:
+                yield Batch(
+                    [self.cells(array, column) for array, column in zip(arrays, read.columns, strict=True)]
+                )
+
+    def texts(
+        self, read: Read, recent: Slice | None, mark: str | None, copy: str | None = None
+    ) -> Generator[tuple[list[pa.Array], pa.Array]]:
+        changed = NEVER if recent is None else self.within(read.cursor, recent)
+        with closing(self.select(read.columns, [_flag(changed)], self.rows_of(read))) as batches:
+            for *arrays, flags in batches:
+                yield arrays, pc.equal(flags, "1")
+
+    def unchanged(self, read: Read, copy: str, witness: str) -> bool:
+        # Finding out would transfer the split just as reading it does.
+        return False
+
+    def digests(self, read: Read, slices: Sequence[Slice | None]) -> list[Digest]:
+        conditions = [self.within(read.cursor, rows) for rows in slices]
+        counts, sums = [0] * len(slices), [0] * len(slices)
+        rest = self.rows_of(read, any_of(conditions))
+        with closing(self.select(read.columns, list(map(_flag, conditions)), rest)) as batches:
+            for arrays in batches:
+                values = [array.cast(pa.binary()) for array in arrays[: len(read.columns)]]
+                rows = pc.binary_join_element_wise(
+                    *values, b"\x1f", null_handling="replace", null_replacement="\0"
+                )
+                for n, flags in enumerate(arrays[len(read.columns) :]):
+                    chosen = rows.filter(pc.equal(flags, "1")).to_pylist()
+                    counts[n] += len(chosen)
+                    sums[n] += sum(map(xxh3_64_intdigest, chosen))
+        return [Digest(count, str(total)) for count, total in zip(counts, sums, strict=True)]
+
+    def top(self, read: Read, floor: str | None) -> tuple[str | None, bool]:
+        cursor = read.cursor
+        assert cursor
+        name = self.quote(cursor.name)
+        behind = NEVER if floor is None else f"{name} < {self.literal(cursor, floor)}"
+        highest = f"FROM (SELECT MAX({name}) AS {name} {self.rows_of(read, self.real(cursor))}) t"
+        ((values, flags),) = self.select([cursor], [_flag(behind)], highest)
+        high = values[0].as_py()
+        if high is not None and cursor.type in types.TIMES:
+            # Digits beyond microseconds are cut, which leaves that row among those above the position.
+            high = format_instant(datetime.fromisoformat(high).replace(tzinfo=None))
+        return high, flags[0].as_py() == "1"
+
+    def has_duplicates(self, read: Read) -> bool:
+        names = [self.quote(column.name) for column in read.columns]
+        rows = self.rows_of(read, *(f"{name} IS NOT NULL" for name in names))
+        repeated = f"SELECT 1 AS one {rows} GROUP BY {', '.join(names)} HAVING COUNT(*) > 1"
+        return int(self.query(f"SELECT COUNT(*) FROM ({repeated}) t")[0][0]) > 0
+
+    def survey(self, table: TableInfo) -> Survey:
+        rows = self.count(table)
+        width = sum(_TEXT_BYTES if c.type in ("string", "binary") else _OTHER_BYTES for c in table.columns)
+        return Survey(rows * width, most_rows=rows, row_size=max(width, 1))
+
+    def can_cut_by(self, column: Column) -> bool:
+        """Whether the column sorts as it compares with a literal."""
+        return (
+            column.type in types.INTEGERS
+            or bool(types.decimal_size(column.type))
+            or "char" in column.native.lower()
+        )
+
+    def splits(self, table: TableInfo, size: int, split_size: int, by_key: bool) -> list[Split]:
+        if not table.key or not self.can_cut_by(first := table.column(table.key[0])):
+            return []
+        return self.key_splits(table, [replace(first, nullable=False)], size, split_size)
+
+    def _counted_edges(
+        self, table: TableInfo, key: Sequence[Column], present: list[str], step: int
+    ) -> list[list[str]]:
+        """Each database has its own way to skip rows, so the keys are read instead."""
+        name, edges, passed = self.quote(key[0].name), [], 0
+        for (values,) in self.select(
+            key, (), f"FROM {self.table(table)} WHERE {all_of(present)} ORDER BY {name}"
+        ):
+            edges += [values[row].as_py() for row in range(-passed % step, len(values), step)]
+            passed += len(values)
+        return [[edge] for edge in dict.fromkeys(edges[1:])]

@@ -1,0 +1,136 @@
+"""A job's change files: `manifests/<segment>.json`, and a chain of Parquet files for each table.
+
+A file is `tables/<table>/<link>.<the link before it>.parquet`, and a link is a segment's number and a token.
+So one listing shows whether a chain is whole, and what a capture wrote before it died is never part of one.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sync_platform.model import documents
+from sync_platform.model.changes import Changes, Manifest, Member, Notice
+from sync_platform.model.errors import Conflict, Damaged, Gap, NewerFormat
+from sync_platform.model.names import path_segment
+from sync_platform.model.tables import TableId
+from sync_platform.storage.base import Entry, Store
+
+_HEADER = b"sync_platform"
+_START = "0"
+
+
+def segment_of(name: str) -> int:
+    """Of a link or a file."""
+    return int(name.rpartition("/")[2].partition("-")[0] or 0)
+
+
+class ChangeFiles:
+    def __init__(self, store: Store, owner: str) -> None:
+        self.store = store
+        self._root = owner
+
+    @property
+    def location(self) -> str:
+        return f"{self.store.url}/{self._root}"
+
+    def folder(self, table: TableId) -> str:
+        return f"{self._root}/tables/{path_segment(str(table))}"
+
+    def _manifests(self) -> list[str]:
+        folder = f"{self._root}/manifests"
+        return [f"{folder}/{name}" for name in self.store.names(folder) if name.endswith(".json")]
+
+    def newest(self) -> tuple[int, Manifest | None]:
+        """The highest segment number in use, and its manifest unless that is damaged."""
+        for path in self._manifests()[-1:]:
+            with suppress(Damaged):
+                manifest = documents.load(Manifest, self.store.read(path), f"{self.store.url}/{path}")
+                return manifest.segment, manifest
+            return int(path.rpartition("/")[2].removesuffix(".json")), None
+        return 0, None
+
+    def publish(self, manifest: Manifest) -> None:
+        path, data = f"{self._root}/manifests/{manifest.segment:012}.json", documents.dump(manifest)
+        created = self.store.create(path, data) or self.store.read(path) == data
+        *older, newest = self._manifests()
+        if not created or newest != path:
+            raise Conflict(f"Another run captured into {self.location} at the same time")
+        for stale in older:
+            self.store.delete(stale)
+
+    def write(self, item: Changes | Notice, segment: int, previous: str) -> str:
+        """Stores a file durably, and returns its link."""
+        header: dict[str, object] = {"format": documents.FORMAT}
+        if isinstance(item, Notice):
+            header |= {"notice": item.kind, "time": item.time, "reason": item.reason}
+            arrays = {"operation": pa.array([], pa.int8())}
+        else:
+            header["columns"] = names = list(item.columns)
+            arrays = {"operation": item.operations, "time": item.times}
+            arrays |= {f"value{n}": item.columns[name] for n, name in enumerate(names)}
+            arrays |= {f"absent{n}": item.absent[name] for n, name in enumerate(names) if name in item.absent}
+        table, buffer = pa.table(arrays, metadata={_HEADER: json.dumps(header)}), pa.BufferOutputStream()
+        pq.write_table(table, buffer, use_dictionary=False, write_statistics=False, write_page_checksum=True)
+        link = f"{segment:012}-{os.urandom(6).hex()}"
+        path = f"{self.folder(item.table)}/{link}.{previous or _START}.parquet"
+        self.store.create(path, buffer.getvalue().to_pybytes(), whole=False)
+        return link
+
+    def chain(self, member: Member, after: int) -> list[str]:
+        """The files with the table's changes after a segment, oldest first."""
+        link, files = member.last, []
+        if segment_of(link) <= after:
+            return []
+        folder = self.folder(member.table)
+        names = {name.partition(".")[0]: name for name in self.store.names(folder)}
+        while segment_of(link) > after:
+            if link not in names:
+                raise Gap(f"A change file is missing from {self.store.url}/{folder}")
+            files.append(f"{folder}/{names[link]}")
+            link = names[link].split(".")[1]
+        return files[::-1]
+
+    def read(self, table: TableId, path: str) -> Changes | Notice:
+        data = self.store.read(path)
+        try:
+            rows = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(
+                use_threads=False
+            )
+            header = json.loads(rows.schema.metadata[_HEADER])
+        except (OSError, ValueError, KeyError, TypeError):
+            raise Gap(f"The change file {self.store.url}/{path} is damaged") from None
+        if header["format"] > documents.FORMAT:
+            raise NewerFormat(
+                f"{self.store.url}/{path} has format {header['format']}", "Upgrade sync-platform."
+            )
+        if "notice" in header:
+            return Notice(table, header["notice"], header["time"], header["reason"])
+        arrays = {name: rows[name].combine_chunks() for name in rows.column_names}
+        numbered = list(enumerate(header["columns"]))
+        return Changes(
+            table,
+            arrays["operation"],
+            arrays["time"],
+            {name: arrays[f"value{n}"] for n, name in numbered},
+            {name: arrays[f"absent{n}"] for n, name in numbered if f"absent{n}" in arrays},
+        )
+
+    def prune(self, table: TableId, through: int) -> None:
+        folder = self.folder(table)
+        for name in self.store.names(folder):
+            if name.endswith(".parquet") and segment_of(name) <= through:
+                self.store.delete(f"{folder}/{name}")
+
+    def entries(self) -> list[Entry]:
+        return [entry for entry in self.store.walk(f"{self._root}/tables") if entry.path.endswith(".parquet")]
+
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries())
+
+    def remove(self) -> None:
+        self.store.delete_tree(self._root)

@@ -1,0 +1,127 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from sync_platform_tests import value_cases
+from sync_platform_tests.databases import START, MySqlDatabase, PostgresDatabase, SqliteDatabase
+from sync_platform_tests.project import CDC, INCREMENTAL, SINCE_2025, SPLIT_FINELY, WINDOW, bag, wait_until
+from sync_platform_tests.thorough import thorough
+
+
+@pytest.fixture(params=["postgres", "mariadb", thorough("mysql"), "sqlite"])
+def sink(request, tmp_path):
+    if request.param == "sqlite":
+        made = SqliteDatabase(tmp_path / "sink.db")
+    else:
+        server = request.getfixturevalue(f"{request.param}_server")
+        made = (PostgresDatabase if request.param == "postgres" else MySqlDatabase)(server)
+    with made:
+        yield made
+
+
+def into(sink, **more):
+    return {"type": "database", "url": sink.url, **more}
+
+
+def assert_same(source, sink, *tables, columns="id, note"):
+    for table in tables:
+        assert bag(sink.rows(table, columns)) == bag(source.rows(table, columns)), table
+
+
+def test_all_four_modes_create_evolve_and_verify(project, pg, sink):
+    tables = {"whole": None, "cursor": INCREMENTAL, "keyless": INCREMENTAL, "days": WINDOW, "logged": CDC}
+    for table in tables:
+        pg.orders(table, 4000 if table == "whole" else 20, "" if table == "keyless" else "PRIMARY KEY")
+    pg.execute("ALTER TABLE logged ADD body text")
+    pg.execute("UPDATE logged SET body = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)")
+    project.job(pg, tables, sink=into(sink), partitions=SINCE_2025, **SPLIT_FINELY)
+    project.run()
+    assert_same(pg, sink, *tables)
+    with pytest.raises(Exception, match=r"(?i)unique|duplicate"):
+        sink.execute("INSERT INTO whole (id) VALUES (1)")
+    sink.execute("CREATE INDEX by_time ON whole (at)")
+    sink.execute("CREATE VIEW recent AS SELECT id FROM whole")
+
+    for table in tables:
+        pg.execute(f"INSERT INTO {table} (id, note, at) VALUES (9001, 'new', now() AT TIME ZONE 'UTC')")
+    pg.execute("DELETE FROM whole WHERE id > 10; UPDATE days SET at = NULL WHERE id = 1")
+    pg.execute("ALTER TABLE whole ADD extra int DEFAULT 7; ALTER TABLE cursor ALTER id TYPE bigint")
+    pg.execute("UPDATE logged SET note = 'edited', id = -id WHERE id < 5; DELETE FROM logged WHERE id = 6")
+    pg.insert("cursor", [(2**40, "wide", START + timedelta(1))])
+    outcome = project.run()
+    assert_same(pg, sink, *tables)
+    assert_same(pg, sink, "logged", columns="id, body")
+    assert all(table["rows"] == len(pg.rows(name)) for name, table in outcome.tables.items())
+    assert sink.query("SELECT count(*), min(extra) FROM recent JOIN whole USING (id)") == [(10, 7)]
+    sink.execute("DROP INDEX by_time" + " ON whole" * isinstance(sink, MySqlDatabase))
+
+    sink.execute("UPDATE logged SET note = 'tampered' WHERE id = 7")
+    sink.execute("DELETE FROM keyless WHERE id = 3")
+    repaired = {name: table["repaired"] for name, table in project.verify("--repair").tables.items()}
+    assert repaired == dict.fromkeys(tables, 0) | {"logged": 1, "keyless": 1}
+    assert_same(pg, sink, *tables)
+    with project.platform() as platform:
+        job = platform.job("shop")
+        for match in platform.match(job, platform.catalog.cached(job))[0]:
+            assert not platform.sink(job).target(match.target).leftovers(None, float("inf"), ())
+
+
+def test_every_value_is_held_or_rescued(project, pg, sink):
+    cases = value_cases.POSTGRES
+    pg.execute(value_cases.POSTGRES_SETUP)
+    pg.execute(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{n} {c[0]}' for n, c in enumerate(cases))})")
+    for row in range(6):
+        pg.execute(f"INSERT INTO t VALUES ({row}, {', '.join([*c[2], *['NULL'] * 6][row] for c in cases)})")
+    pg.execute('CREATE TABLE "a b%`" ("Key" text PRIMARY KEY, "key" int, "税率 %s" int)')
+    pg.insert("a b%`", [("a", 1, 1), ("A", 2, 2), ("a ", 3, 3), ("'\\", 4, 4)])
+    project.job(pg, sink=into(sink))
+    project.run()
+    project.verify()
+    assert sink.query("SELECT c2, c4, c13 FROM t WHERE id = 0") == [(-(2**63) + 1, 0.1, "")]
+    rescued = json.loads(sink.query("SELECT _sync_rescued FROM t WHERE id = 1")[0][0] or "{}")
+    assert rescued.get("c4") == (None if isinstance(sink, PostgresDatabase) else "nan")
+
+
+def test_postgres_rescues_a_nul_keeps_grants_and_leaves_other_tables_alone(project, sqlite, pg):
+    sqlite.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT)")
+    sqlite.insert("t", [(1, "a\0b")])
+    sqlite.orders("theirs")
+    pg.execute("CREATE TABLE theirs AS SELECT 1 AS precious")
+    project.job(sqlite, sink=into(pg, schema="public"))
+    assert "is left alone" in project.run(status=1).tables["theirs"]["error"]
+    assert pg.rows("t") == [(1, None, json.dumps({"note": "a\0b"}))] and pg.rows("theirs") == [(1,)]
+    user, _ = pg.reader()
+    project.run("--table", "t")
+    assert pg.query("SELECT has_table_privilege(%s, 't', 'SELECT')", user) == [(True,)]
+    assert "positions only" in project.call("savepoint", "create", "shop", "v1").err
+    assert "can't put rows back" in project.call("savepoint", "restore", "shop", "v1", status=1).err
+    pg.execute("DROP TABLE t")
+    assert project.run("--table", "t").tables["t"]["rows"] == len(pg.rows("t")) == 1
+
+
+def test_rows_and_position_move_together_within_the_budget_and_over_a_timeout(project, sqlite, pg):
+    for n in range(20):
+        sqlite.orders(f"t{n}")
+    user, url = pg.reader(limit=1)
+    pg.execute(f"GRANT CREATE ON SCHEMA public TO {user}")
+    project.job(sqlite, defaults=INCREMENTAL, sink=into(pg, url=url, schema="public", **{"max-connections": 1}))
+    run = project.paused_at("file-staged")
+    ((session,),) = [(pid,) for pid in pg.sessions(user)]
+    pg.execute("SELECT pg_terminate_backend(%s)", session)
+    project.release("file-staged")
+    run.wait().expect(0)
+    before = pg.rows("t0"), pg.rows("_sync_positions", where="name = 't0'")
+    sqlite.insert("t0", [(99, "new", START)])
+    run = project.paused_at("stamp-written")
+    assert (pg.rows("t0"), pg.rows("_sync_positions", where="name = 't0'")) == before
+    run.kill()
+    project.run()
+    assert_same(sqlite, pg, *(f"t{n}" for n in range(20)))
+    wait_until(lambda: not pg.sessions(user), "the sink's connections to close")
+
+
+def test_two_tables_cannot_become_one(project, pg, sqlite):
+    pg.execute("CREATE SCHEMA other; CREATE TABLE t (id int); CREATE TABLE other.t (id int)")
+    project.job(pg, sink=into(sqlite))
+    assert "would be one table in the sink" in project.run(status=2).err
