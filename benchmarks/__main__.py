@@ -11,17 +11,45 @@ import psutil
 
 from benchmarks import commands, report
 from benchmarks.bench import Bench
-from benchmarks.peers import copy_floor, dlt, seatunnel, spark_jdbc
+from benchmarks.peers import copy_floor, dlt, logs, seatunnel, spark_jdbc
 from benchmarks.results import Entry, Results
-from benchmarks.scenarios import big, idle, jobs, many, mariadb, memory, runs, small, verify
+from benchmarks.scenarios import (
+    backlog,
+    big,
+    following,
+    idle,
+    jobs,
+    loaders,
+    many,
+    mariadb,
+    memory,
+    runs,
+    sink,
+    small,
+    verify,
+)
 from benchmarks.workloads import Workloads
 from sync_platform_tests.servers.programs import Unavailable
 
 SCENARIOS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (small, big, mariadb, many, idle, memory, runs, jobs, verify)
+    for module in (
+        small,
+        big,
+        mariadb,
+        many,
+        idle,
+        memory,
+        runs,
+        jobs,
+        verify,
+        backlog,
+        following,
+        sink,
+        loaders,
+    )
 }
-PEERS = [dlt.NAME, spark_jdbc.NAME, seatunnel.NAME, copy_floor.NAME]
+PEERS = [dlt.NAME, spark_jdbc.NAME, seatunnel.NAME, copy_floor.NAME, logs.NAME]
 
 
 def main() -> int:

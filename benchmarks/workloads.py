@@ -76,6 +76,13 @@ class Workloads:
     def one_table(self, rows: int) -> Workload:
         return self._load(f"rows_{rows}", 1, self.scaled(rows), 0)
 
+    def own_table(self, rows: int) -> Workload:
+        """This and the next may be written to."""
+        return self._load_postgres(f"own_rows_{rows}", 1, self.scaled(rows), 0)
+
+    def own_tables(self, count: int) -> Workload:
+        return self._load_postgres(f"own_tables_{count}", self.scaled(count, 11), SMALL_TABLE_ROWS, 0)
+
     def wide_table(self, rows: int) -> Workload:
         return self._load(f"wide_{rows}", 1, self.scaled(rows), WIDE_ROW_BYTES)
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/engine.json
 # Settings for all jobs. The file is optional, and every value here is the default.
 
 # Stamped on targets and checkpoints. Installations that share storage need different names.

@@ -1,4 +1,4 @@
-"""Exact, current copies of database tables. `build_definitions` is the package's one public function."""
+"""Exact, current copies of database tables. `build_definitions` is the way in from Dagster."""
 
 from __future__ import annotations
 

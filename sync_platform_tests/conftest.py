@@ -8,15 +8,15 @@ import pytest
 
 from sync_platform_tests.databases import MySqlDatabase, PostgresDatabase, SqliteDatabase
 from sync_platform_tests.project import Project
-from sync_platform_tests.servers.hdfs import Hdfs
 from sync_platform_tests.servers.h2 import H2
+from sync_platform_tests.servers.hdfs import Hdfs
 from sync_platform_tests.servers.hive import Metastore
-from sync_platform_tests.thorough import thorough
 from sync_platform_tests.servers.minio import Minio
 from sync_platform_tests.servers.mysql import MariaDB, MySQL
 from sync_platform_tests.servers.postgres import Postgres
 from sync_platform_tests.servers.programs import Unavailable
 from sync_platform_tests.servers.vault import Vault
+from sync_platform_tests.thorough import thorough
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 for name in ("DAGSTER_HOME", "SYNC_PLATFORM_CONF", "SYNC_PLATFORM_HOME", "VAULT_ADDR", "VAULT_TOKEN"):

@@ -3,17 +3,21 @@
 import sqlite3
 import uuid
 from contextlib import suppress
-import psycopg
-import pymysql
 from datetime import datetime, timedelta
 from pathlib import Path
+
+import psycopg
+import pymysql
 
 from sync_platform.catalog.sources import source_type
 from sync_platform.config.urls import parse_url
 from sync_platform.sources.base import SourceSetup
 
 START = datetime(2026, 1, 1)
-DRIVERS = {"postgresql": "org.postgresql:postgresql:42.7.4", "mariadb": "org.mariadb.jdbc:mariadb-java-client:3.5.3"}
+DRIVERS = {
+    "postgresql": "org.postgresql:postgresql:42.7.4",
+    "mariadb": "org.mariadb.jdbc:mariadb-java-client:3.5.3",
+}
 
 
 def source_of(url, base):
@@ -123,7 +127,9 @@ class MySqlDatabase(Database):
         return self.server.connect(self.name)
 
     def cut_connections(self):
-        others = "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID()"
+        others = (
+            "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID()"
+        )
         for (number,) in self.query(others):
             with suppress(pymysql.Error):
                 self.execute(f"KILL {number}")

@@ -44,7 +44,7 @@ def serving(project):
 
 def promtool(*arguments, **options):
     with needing_programs():
-        program = programs.find("promtool", apt=["prometheus"], conda="prometheus")
+        program = programs.unpacked("promtool", "prometheus")
     return subprocess.run([program, *arguments], capture_output=True, text=True, check=False, **options)
 
 
@@ -72,31 +72,53 @@ def test_metrics_tell_what_runs_did_and_the_rules_and_dashboard_use_only_those(p
     assert value("_tables", sync_job="other", status="failed") == value("table_failed", table=HOSTILE) == 1
     assert value("duration_seconds_count") == value("connections_in_use") == 1
     assert value("checkpoint_executor_queue_size") == value("checkpoint_failures_total") == 0
-    for name in ("active_classloader_count", "metaspace_bytes", "catalog_hits_total", "state_bytes", "history_bytes"):
+    for name in (
+        "active_classloader_count",
+        "metaspace_bytes",
+        "catalog_hits_total",
+        "state_bytes",
+        "history_bytes",
+    ):
         assert value(name) > 0, name
     # These two are named as SeaTunnel's users know them, and the linter keeps _count for summaries.
     complaints = promtool("check", "metrics", input=text).stderr.splitlines()
     assert [line for line in complaints if not line.startswith("active_classloader_count")] == []
 
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-    queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]
+    queries = [
+        target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]
+    ]
     rules = [{"record": f"q{n}", "expr": query} for n, query in enumerate(queries)]
-    (tmp_path / "queries.yaml").write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+    (tmp_path / "queries.yaml").write_text(
+        yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]})
+    )
     assert promtool("check", "rules", MONITORING / "alerts.yaml", tmp_path / "queries.yaml").returncode == 0
-    used = re.findall(r"\b(?:sync_platform|checkpoint|active)_\w+", str(queries) + (MONITORING / "alerts.yaml").read_text())
+    used = re.findall(
+        r"\b(?:sync_platform|checkpoint|active)_\w+", str(queries) + (MONITORING / "alerts.yaml").read_text()
+    )
     assert set(used) <= {sample.name for sample in samples}
 
 
 def test_the_alert_for_a_dead_follower_fires_unless_it_was_stopped(tmp_path):
-    series = {"following{sync_job='a'}": 0, "stopped{sync_job='a'}": 0, "following{sync_job='b'}": 0, "stopped{sync_job='b'}": 1}
+    series = {
+        "following{sync_job='a'}": 0,
+        "stopped{sync_job='a'}": 0,
+        "following{sync_job='b'}": 0,
+        "stopped{sync_job='b'}": 1,
+    }
     alert = {"exp_labels": {"severity": "critical", "sync_job": "a"}}
     alert["exp_annotations"] = {"summary": "a is continuous, and is neither running nor stopped."}
     case = {
         "interval": "1m",
-        "input_series": [{"series": f"sync_platform_job_{name}", "values": f"{value}+0x9"} for name, value in series.items()],
+        "input_series": [
+            {"series": f"sync_platform_job_{name}", "values": f"{value}+0x9"}
+            for name, value in series.items()
+        ],
         "alert_rule_test": [{"eval_time": "8m", "alertname": "SyncContinuousJobDown", "exp_alerts": [alert]}],
     }
-    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(MONITORING / "alerts.yaml")], "tests": [case]}))
+    (tmp_path / "test.yaml").write_text(
+        yaml.safe_dump({"rule_files": [str(MONITORING / "alerts.yaml")], "tests": [case]})
+    )
     result = promtool("test", "rules", tmp_path / "test.yaml")
     assert result.returncode == 0, result.stdout + result.stderr
 
@@ -140,7 +162,13 @@ def test_the_live_page_searches_filters_and_pages_ten_thousand_tables(project, s
 @pytest.mark.parametrize(
     ("method", "path", "options", "status", "cause"),
     [
-        ("post", "/submit-job?jobName=shop", {"headers": {"Origin": "http://127.0.0.1:1"}}, 403, "another origin"),
+        (
+            "post",
+            "/submit-job?jobName=shop",
+            {"headers": {"Origin": "http://127.0.0.1:1"}},
+            403,
+            "another origin",
+        ),
         ("post", "/stop-job", {"headers": {"Origin": "null"}}, 403, "another origin"),
         ("post", "/stop-job", {"headers": {"Sec-Fetch-Site": "cross-site"}}, 403, "another origin"),
         ("get", "/overview", {"headers": {"Host": "rebound.example"}}, 403, "only as localhost"),

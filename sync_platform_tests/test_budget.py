@@ -8,7 +8,6 @@ import pytest
 import sqlalchemy as sa
 
 from sync_platform.config.job import ReadLimit
-from sync_platform.engine.rounds import Rounds
 from sync_platform.engine.steps import Step
 from sync_platform.engine.tasks import lane
 from sync_platform.engine.tasks.syncing import SyncTable
@@ -93,7 +92,7 @@ def test_lanes_shrink_when_the_source_refuses_connections_and_grow_again(project
     for n in range(32):
         pg.orders(f"t{n}", 1)
     user, url = pg.reader(limit=1)
-    project.job(pg, source={"url": url})
+    project.job(pg, source={"url": url}, checkpoint={"interval": 1})
     granted, resize = [], Claim.resize
     with project.platform() as platform, platform.holder() as holder:
         step = Step(platform, job := platform.job("shop"), holder, platform.catalog, platform.cluster, None)
@@ -102,7 +101,7 @@ def test_lanes_shrink_when_the_source_refuses_connections_and_grow_again(project
             work = [SyncTable(spec, 1 << 30) for spec in step.specs(context, claim, matches, 1).values()]
             monkeypatch.setattr(Claim, "resize", lambda *a: granted.append(resize(*a)) or granted[-1])
             results = []
-            for outcomes in Rounds(platform.cluster, context, holder.id, claim, 0).run(work):
+            for outcomes in step.rounds(context, claim).run(work):
                 results += [result.status for _, result in outcomes]
                 if granted[-1] < granted[0]:
                     pg.execute(f"ALTER ROLE {user} CONNECTION LIMIT -1")

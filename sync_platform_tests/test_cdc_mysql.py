@@ -15,7 +15,10 @@ def db(request):
 
 def test_rows_that_the_binlog_leaves_out_are_copied(project, db):
     db.execute("CREATE TABLE parent (id INT PRIMARY KEY, n INT)")
-    db.execute("CREATE TABLE child (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES parent (id) ON DELETE CASCADE)")
+    db.execute(
+        "CREATE TABLE child (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES "
+        "parent (id) ON DELETE CASCADE)"
+    )
     db.insert("parent", [(1, 0), (2, 0)])
     db.insert("child", [(1, 1), (2, 2)])
     tables = ("child", "stated", "minimal", "indexed", "swapped")
@@ -75,8 +78,29 @@ def test_json_is_printed_as_mysql_prints_it(project, mysql):
     mysql.execute("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v JSON)")
     project.job(mysql, defaults=CDC)
     project.run()
-    numbers = [1.0, -0.0, 0.1, 1e15, 1e14, 1.5e300, 1e-15, 1.25e-7, 1e-16, 123456789012345678.0, 2**63, -(2**31), 70000]
-    documents = [numbers, {"bb": [None, True, {}], "a": 'é\n\x01\x7f"\\/'}, "text", 7, list(range(40000)), "x" * 300]
+    numbers = [
+        1.0,
+        -0.0,
+        0.1,
+        1e15,
+        1e14,
+        1.5e300,
+        1e-15,
+        1.25e-7,
+        1e-16,
+        123456789012345678.0,
+        2**63,
+        -(2**31),
+        70000,
+    ]
+    documents = [
+        numbers,
+        {"bb": [None, True, {}], "a": 'é\n\x01\x7f"\\/'},
+        "text",
+        7,
+        list(range(40000)),
+        "x" * 300,
+    ]
     mysql.insert("t", [(None, json.dumps(document)) for document in documents])
     mysql.execute("""INSERT INTO t (v) VALUES (JSON_ARRAY(
         -1.50, DATE '2020-01-02', TIMESTAMP '2020-01-02 03:04:05.6', TIME '-10:00:01', X'00ff', b'101'))""")
@@ -121,4 +145,7 @@ def test_check_names_each_missing_setting_and_grant(project, mariadb):
 )
 def test_a_statement_affects_the_tables_that_it_may_write(statement, effect):
     table = TableId("shop", "a b")
-    assert affected(statement, "shop", [table]) == ([table] * (effect == "truncated"), [table] * (effect == "changed"))
+    assert affected(statement, "shop", [table]) == (
+        [table] * (effect == "truncated"),
+        [table] * (effect == "changed"),
+    )

@@ -13,10 +13,14 @@ def test_unchanged_large_values_are_kept(project, pg):
     tables = ("kept", "full_identity", "latest", "soft", "shouted")
     for table in tables:
         pg.execute(f"CREATE TABLE {table} (id int PRIMARY KEY, n int, body text)")
-        pg.execute(f"INSERT INTO {table} SELECT id, 0, {LARGE.format('a')} || id FROM generate_series(1, 3) id")
+        pg.execute(
+            f"INSERT INTO {table} SELECT id, 0, {LARGE.format('a')} || id FROM generate_series(1, 3) id"
+        )
     pg.execute("ALTER TABLE full_identity REPLICA IDENTITY FULL")
     shout = {"transform": "select id, n, upper(body) as body from source"}
-    project.job(pg, {"*": CDC, "latest": {"startup": "latest"}, "soft": {"deletes": "soft"}, "shouted": shout})
+    project.job(
+        pg, {"*": CDC, "latest": {"startup": "latest"}, "soft": {"deletes": "soft"}, "shouted": shout}
+    )
     project.run()
     for table in tables:
         pg.execute(f"INSERT INTO {table} VALUES (4, 0, {LARGE.format('b')})")
@@ -32,11 +36,15 @@ def test_what_the_log_leaves_out_is_noticed_and_the_rest_needs_no_copy(project, 
     pg.execute("CREATE TYPE mood AS ENUM ('sad')")
     for table in ("doubled", "nullable", "vacuumed", "dropped", "renamed", "remade", "labelled"):
         kind = "mood DEFAULT 'sad'" if table == "labelled" else "text"
-        pg.execute(f"CREATE TABLE {table} (id int PRIMARY KEY, n int, m {kind}); INSERT INTO {table} VALUES (1, 1)")
+        pg.execute(
+            f"CREATE TABLE {table} (id int PRIMARY KEY, n int, m {kind}); INSERT INTO {table} VALUES (1, 1)"
+        )
     for table in ("routed", "detached", "emptied", "attached"):
         pg.execute(f"CREATE TABLE {table} (id int PRIMARY KEY) PARTITION BY RANGE (id)")
         for part in (0, 1):
-            pg.execute(f"CREATE TABLE {table}{part} PARTITION OF {table} FOR VALUES FROM ({part}0) TO ({part + 1}0)")
+            pg.execute(
+                f"CREATE TABLE {table}{part} PARTITION OF {table} FOR VALUES FROM ({part}0) TO ({part + 1}0)"
+            )
         pg.execute(f"INSERT INTO {table} VALUES (1), (11)")
     project.job(pg, defaults=CDC)
     project.run()
@@ -47,7 +55,8 @@ def test_what_the_log_leaves_out_is_noticed_and_the_rest_needs_no_copy(project, 
         "VACUUM FULL vacuumed",
         "ALTER TABLE dropped DROP n; UPDATE dropped SET m = 'new'",
         "ALTER TABLE renamed RENAME n TO k",
-        "DROP TABLE remade; CREATE TABLE remade (id int PRIMARY KEY, n int, m text); INSERT INTO remade VALUES (7)",
+        "DROP TABLE remade; CREATE TABLE remade (id int PRIMARY KEY, n int, m text); "
+        "INSERT INTO remade VALUES (7)",
         "ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'",
         "UPDATE routed SET id = 12 WHERE id = 1; CREATE TABLE routed2 PARTITION OF routed DEFAULT",
         "ALTER TABLE detached DETACH PARTITION detached1; DROP TABLE detached1",
@@ -150,7 +159,9 @@ def test_check_names_each_missing_grant_with_the_statement_that_mends_it(project
     project.job(pg, defaults=CDC, source={"url": url})
 
     def remedies():
-        return [c["remedy"] for c in project.call("check", status=1).json["checks"] if c["status"] == "failed"]
+        return [
+            c["remedy"] for c in project.call("check", status=1).json["checks"] if c["status"] == "failed"
+        ]
 
     replicate, publish = remedies()
     assert replicate == f"Run: ALTER ROLE {user} REPLICATION;"

@@ -11,7 +11,15 @@ def test_check_passes_a_sound_project_and_moves_no_rows(project, pg):
     pg.orders()
     project.job(pg)
     out = project.call("check", as_json=False).out
-    for subject in ("config", "state database", "checkpoint storage", "Java", "Spark", "shop: source", "shop: sink"):
+    for subject in (
+        "config",
+        "state database",
+        "checkpoint storage",
+        "Java",
+        "Spark",
+        "shop: source",
+        "shop: sink",
+    ):
         assert any(line.startswith("ok") and subject in line for line in out.splitlines()), subject
     assert not [path for path in project.lake.rglob("*") if path.is_file()]
 
@@ -21,7 +29,11 @@ def test_check_prints_the_remedy_beside_each_failure(project, pg):
         pg.orders(table)
     _, url = pg.reader()
     pg.orders("private")
-    tables = {"*": None, "cursorless": {"mode": "incremental", "cursor": "att"}, "filtered": {"where": "nope > 1"}}
+    tables = {
+        "*": None,
+        "cursorless": {"mode": "incremental", "cursor": "att"},
+        "filtered": {"where": "nope > 1"},
+    }
     project.job(pg, tables | {"shaped": {"transform": "select nope from source"}}, source={"url": url})
     project.job(pg, name="down", source={"url": f"postgresql://127.0.0.1:{free_port()}/db"})
     (project.folder / "file").touch()

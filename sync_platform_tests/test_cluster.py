@@ -16,18 +16,32 @@ def test_jobs_run_on_a_cluster_and_outlive_a_worker(lone_project, pg, minio, tmp
     project = lone_project
     # Without its site hooks, this Python has our dependencies and not our package.
     python = tmp_path / "python"
-    python.write_text(f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{sysconfig.get_path("purelib")}" exec {sys.executable} -S "$@"\n')
+    python.write_text(
+        f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{sysconfig.get_path("purelib")}" exec {sys.executable} -S "$@"\n'
+    )
     python.chmod(0o755)
     minio.create_bucket("cluster")
-    keys = {"endpoint": minio.endpoint, "access_key_id": minio.access_key, "secret_access_key": minio.secret_key}
+    keys = {
+        "endpoint": minio.endpoint,
+        "access_key_id": minio.access_key,
+        "secret_access_key": minio.secret_key,
+    }
     pg.orders("large", 4000)
     pg.orders("logged")
     pg.server.create_database(state := f"state_{pg.name}")
     with Master() as master, Worker(master) as doomed, Worker(master):
-        conf = {"spark.pyspark.python": str(python), "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+        conf = {
+            "spark.pyspark.python": str(python),
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.bindAddress": "127.0.0.1",
+        }
         conf |= {"spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
         storage = {"type": "s3", "plugin-config": {"namespace": "s3://cluster/state", **keys}}
-        project.engine(spark={"master": master.url, "conf": conf}, state={"url": pg.server.url(state)}, checkpoint={"storage": storage})
+        project.engine(
+            spark={"master": master.url, "conf": conf},
+            state={"url": pg.server.url(state)},
+            checkpoint={"storage": storage},
+        )
         sink = {"path": "s3://cluster/lake", "storage-options": keys}
         project.job(pg, {"large": None, "logged": CDC}, sink=sink, **SPLIT_FINELY)
         project.job(pg, {"logged": {"target": "by_jdbc"}}, "jdbc", through_jdbc(pg), sink=sink)
@@ -43,10 +57,16 @@ def test_jobs_run_on_a_cluster_and_outlive_a_worker(lone_project, pg, minio, tmp
             with pytest.raises(SyncError, match="lacks the Python packages absent_connector"):
                 platform.cluster.prepare([absent], [], [])
             # This path is another folder for each process, as a local one is for each machine.
-            with pytest.raises(SyncError, match="doesn't share /proc/self/cwd/lake"), pytest.MonkeyPatch.context() as patch:
+            with (
+                pytest.raises(SyncError, match="doesn't share /proc/self/cwd/lake"),
+                pytest.MonkeyPatch.context() as patch,
+            ):
                 patch.chdir(tmp_path)
                 platform.cluster.prepare([], ["/proc/self/cwd/lake"], [])
-    options = {f"aws_{name}": value for name, value in keys.items()} | {"aws_allow_http": "true", "aws_region": minio.region}
+    options = {f"aws_{name}": value for name, value in keys.items()} | {
+        "aws_allow_http": "true",
+        "aws_region": minio.region,
+    }
 
     def rows(table):
         found = DeltaTable(f"s3://cluster/lake/public/{table}", storage_options=options).to_pyarrow_table()

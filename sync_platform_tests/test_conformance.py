@@ -50,7 +50,11 @@ class TestSinks(SinkConformance):
 
 
 def test_the_manuals_connector_installs_passes_the_suite_and_syncs(tmp_path):
-    page, package, venv = (Path(__file__).parents[1] / "docs/connectors.md").read_text(), tmp_path / "package", tmp_path / "venv"
+    page, package, venv = (
+        (Path(__file__).parents[1] / "docs/connectors.md").read_text(),
+        tmp_path / "package",
+        tmp_path / "venv",
+    )
     files = dict(re.findall(r"(?s)```\w+\n# (\S+\.\w+)\n(.*?)```", page))
     assert sum(len(text.splitlines()) for text in files.values()) < 80
     for name, text in files.items():

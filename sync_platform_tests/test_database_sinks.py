@@ -34,7 +34,9 @@ def test_all_four_modes_create_evolve_and_verify(project, pg, sink):
     for table in tables:
         pg.orders(table, 4000 if table == "whole" else 20, "" if table == "keyless" else "PRIMARY KEY")
     pg.execute("ALTER TABLE logged ADD body text")
-    pg.execute("UPDATE logged SET body = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)")
+    pg.execute(
+        "UPDATE logged SET body = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)"
+    )
     project.job(pg, tables, sink=into(sink), partitions=SINCE_2025, **SPLIT_FINELY)
     project.run()
     assert_same(pg, sink, *tables)
@@ -70,7 +72,9 @@ def test_all_four_modes_create_evolve_and_verify(project, pg, sink):
 def test_every_value_is_held_or_rescued(project, pg, sink):
     cases = value_cases.POSTGRES
     pg.execute(value_cases.POSTGRES_SETUP)
-    pg.execute(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{n} {c[0]}' for n, c in enumerate(cases))})")
+    pg.execute(
+        f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{n} {c[0]}' for n, c in enumerate(cases))})"
+    )
     for row in range(6):
         pg.execute(f"INSERT INTO t VALUES ({row}, {', '.join([*c[2], *['NULL'] * 6][row] for c in cases)})")
     pg.execute('CREATE TABLE "a b%`" ("Key" text PRIMARY KEY, "key" int, "税率 %s" int)')
@@ -105,7 +109,9 @@ def test_rows_and_position_move_together_within_the_budget_and_over_a_timeout(pr
         sqlite.orders(f"t{n}")
     user, url = pg.reader(limit=1)
     pg.execute(f"GRANT CREATE ON SCHEMA public TO {user}")
-    project.job(sqlite, defaults=INCREMENTAL, sink=into(pg, url=url, schema="public", **{"max-connections": 1}))
+    project.job(
+        sqlite, defaults=INCREMENTAL, sink=into(pg, url=url, schema="public", **{"max-connections": 1})
+    )
     run = project.paused_at("file-staged")
     ((session,),) = [(pid,) for pid in pg.sessions(user)]
     pg.execute("SELECT pg_terminate_backend(%s)", session)

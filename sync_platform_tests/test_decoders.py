@@ -49,14 +49,16 @@ def test_a_mutated_stream_is_decoded_or_refused_by_name(request, kind, monkeypat
     with source.connect() as session, monkeypatch.context() as patch:
         (info,) = session.reflect(session.list_tables())
         tables = {info.id: Wanted(info, ("id",), frozenset())}
-        log.enrol(session, list(tables.values())) if kind == "pg" else log.problems(session)
+        assert not log.problems(session)
         log.enrol(session, list(tables.values()))
         since, catalog = log.resume(session, None)[0], getattr(log, "_catalog", None)
         db.execute(f"INSERT INTO t VALUES (1, {', '.join(next(iter(values)) for _, _, values in cases)})")
         for statement in ("UPDATE t SET id = 2", "DELETE FROM t", "TRUNCATE t"):
             db.execute(statement)
         patch.setattr(decoder, "feed", lambda self, data: (sent.append(data), feed(self, data)))
-        found = [item for item in log.read(since, log.end(session, True), tables, 60) if isinstance(item, Changes)]
+        found = [
+            item for item in log.read(since, log.end(session, True), tables, 60) if isinstance(item, Changes)
+        ]
         log.close()
     assert [n for item in found for n in item.operations.to_pylist()] == [UPSERT, MOVE, UPSERT, DELETE]
     # Without their checksums, which would stop every mutant at the door.

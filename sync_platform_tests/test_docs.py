@@ -1,10 +1,15 @@
+import json
 import re
 from pathlib import Path
 
+import jsonschema
+import pytest
+import yaml
 from pydantic import BaseModel
 
 from sync_platform.config.engine import EngineSettings
 from sync_platform.config.job import JobSettings, TableSettings
+from sync_platform.config.schemas import json_schema
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,9 +36,24 @@ def test_the_reference_lists_exactly_the_settings():
 
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for name, anchor in re.findall(r"\]\(([\w/.]*)(?:#([\w-]+))?\)", page.read_text()):
+        for name, anchor in re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists(), (page, name)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+                assert anchor in [
+                    heading.lower().replace(",", "").replace(" ", "-") for heading in headings
+                ], (page, anchor)
+
+
+@pytest.mark.parametrize(
+    ("kind", "example"), [("engine", "conf/engine.yaml"), ("job", "conf/jobs/demo.yaml")]
+)
+def test_the_json_schemas_are_current_and_take_what_we_take(kind, example):
+    schema, document = json_schema(kind), yaml.load((ROOT / example).read_text(), yaml.BaseLoader)
+    assert json.loads((ROOT / f"conf/schemas/{kind}.json").read_text()) == schema
+    jsonschema.validate(
+        json.loads(json.dumps(yaml.safe_load((ROOT / example).read_text()), default=str)), schema
+    )
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(document | {"misspelt": 1}, schema)

@@ -49,7 +49,9 @@ def folder(project):
 
 
 def without_part(project, table):
-    return bag(tuple(v for k, v in row.items() if not k.startswith("_sync")) for row in project.records(table))
+    return bag(
+        tuple(v for k, v in row.items() if not k.startswith("_sync")) for row in project.records(table)
+    )
 
 
 def test_csv_as_people_save_it_reads_the_same_or_is_refused_by_name(project, folder):
@@ -58,7 +60,10 @@ def test_csv_as_people_save_it_reads_the_same_or_is_refused_by_name(project, fol
     project.job(project.db)
     tables = project.run(status=1).tables
     for name in SAVED_AS:
-        assert [(row["id"], row["name"]) for row in project.records(name)] == [("007", 'Zoë, "Z"'), ("8", None)], name
+        assert [(row["id"], row["name"]) for row in project.records(name)] == [
+            ("007", 'Zoë, "Z"'),
+            ("8", None),
+        ], name
     for name, (_, message) in REFUSED.items():
         assert message in tables[name]["error"] and not list(project.path(name).glob("_delta_log/*")), name
 
@@ -77,7 +82,9 @@ def test_parquet_and_json_lines_keep_every_value(project, folder):
     (folder / "typed/day=2026-01-01").mkdir(parents=True)
     pq.write_table(pa.table(columns), folder / "typed/day=2026-01-01/0.parquet")
     (folder / "typed/_SUCCESS").touch()
-    lines = '{"n": 1234567890123456789012, "o": {"x": 1.10}, "f": 0.5}\n\n{"late": true, "n": null, "f": "n/a"}\n'
+    lines = (
+        '{"n": 1234567890123456789012, "o": {"x": 1.10}, "f": 0.5}\n\n{"late": true, "n": null, "f": "n/a"}\n'
+    )
     (folder / "events.jsonl").write_text(lines)
     (folder / "broken.jsonl").write_text(lines + "{cut")
     project.job(project.db, {"*": None, "events": {"columns": {"f": "double"}}})
@@ -87,7 +94,9 @@ def test_parquet_and_json_lines_keep_every_value(project, folder):
         *('{"a": [1]}', "x", 0.10000000149011612, "2026-01-01", "typed/day=2026-01-01/0.parquet"),
         '{"fine": "1970-01-01 00:00:00.000000001"}',
     ]
-    assert without_part(project, "events") == bag([("1234567890123456789012", '{"x":1.10}', 0.5, None), (*[None] * 3, "true")])
+    assert without_part(project, "events") == bag(
+        [("1234567890123456789012", '{"x":1.10}', 0.5, None), (*[None] * 3, "true")]
+    )
     project.verify("--table", "typed", "--table", "events")
 
 
@@ -114,7 +123,11 @@ def test_files_are_read_from_s3(project, minio):
     minio.create_bucket("landing")
     with minio.filesystem().open_output_stream("landing/in/t/0.csv") as file:
         file.write(CLEAN.encode())
-    options = {"endpoint": minio.endpoint, "access-key-id": minio.access_key, "secret-access-key": minio.secret_key}
+    options = {
+        "endpoint": minio.endpoint,
+        "access-key-id": minio.access_key,
+        "secret-access-key": minio.secret_key,
+    }
     project.job(SimpleNamespace(url="s3://landing/in", schema="files"), source={"storage-options": options})
     project.run()
     assert without_part(project, "t") == bag([("007", 'Zoë, "Z"'), ("8", None)])
@@ -129,26 +142,36 @@ def storage(location, kind="parquet"):
     columns = [ttypes.FieldSchema("id", "int"), ttypes.FieldSchema("price", "decimal(5,2)")]
     info = ttypes.SerDeInfo(serializationLib=f"org.apache.hadoop.hive.{serde}", parameters={})
     location.mkdir(parents=True, exist_ok=True)
-    return ttypes.StorageDescriptor(columns, f"file:{location}", f"org.apache.hadoop.{reader}", serdeInfo=info)
+    return ttypes.StorageDescriptor(
+        columns, f"file:{location}", f"org.apache.hadoop.{reader}", serdeInfo=info
+    )
 
 
 def test_hive_copies_only_new_and_changed_partitions_in_a_few_calls(project, metastore, tmp_path):
     days = [str(date.fromordinal(738000 + n)) for n in range(1001)]
 
     def rows(number):
-        return pa.table({"ID": pa.array([number], pa.int32()), "price": pa.array([Decimal("1.50")], pa.decimal128(5, 2))})
+        return pa.table(
+            {"ID": pa.array([number], pa.int32()), "price": pa.array([Decimal("1.50")], pa.decimal128(5, 2))}
+        )
 
     def partition(n, place=None):
         descriptor = storage(folder := tmp_path / "sales" / (place or f"day={days[n]}"))
         pq.write_table(rows(-n if place else n), folder / "0")
-        return ttypes.Partition([days[n]], "shop", "sales", sd=descriptor, parameters={"DO_NOT_UPDATE_STATS": "true"})
+        return ttypes.Partition(
+            [days[n]], "shop", "sales", sd=descriptor, parameters={"DO_NOT_UPDATE_STATS": "true"}
+        )
 
     with metastore.client() as client:
         client.create_database(ttypes.Database("shop"))
         for name, kind in {"sales": "parquet", "plain": "text", "striped": "orc", "acid": "orc"}.items():
             keys = [ttypes.FieldSchema("day", "date")] * (name == "sales")
             parameters = {"EXTERNAL": "TRUE"} | ({"table_type": "ICEBERG"} if name == "acid" else {})
-            described = {"sd": storage(tmp_path / name, kind), "partitionKeys": keys, "parameters": parameters}
+            described = {
+                "sd": storage(tmp_path / name, kind),
+                "partitionKeys": keys,
+                "parameters": parameters,
+            }
             client.create_table(ttypes.Table(name, "shop", tableType="EXTERNAL_TABLE", **described))
         (tmp_path / "plain/000000_0").write_text("1\x011.5\n2\x01\\N\n")
         orc.write_table(rows(1), tmp_path / "striped/0")

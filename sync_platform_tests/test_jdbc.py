@@ -26,7 +26,8 @@ def by_route(db, route):
 
 
 @pytest.mark.parametrize(
-    ("kind", "route"), [("pg", "jdbc"), ("mariadb", "jdbc"), ("pg", "sqlalchemy"), thorough("mariadb", "sqlalchemy")]
+    ("kind", "route"),
+    [("pg", "jdbc"), ("mariadb", "jdbc"), ("pg", "sqlalchemy"), thorough("mariadb", "sqlalchemy")],
 )
 def test_each_mode_syncs_splits_and_verifies(project, request, kind, route):
     db, tables = request.getfixturevalue(kind), {"large": None, "a b%": INCREMENTAL, "days": WINDOW}
@@ -41,7 +42,10 @@ def test_each_mode_syncs_splits_and_verifies(project, request, kind, route):
     project.run()
     assert project.reached("split-staged")
     for table in ("a b%", "days"):
-        db.insert(table, [(98, None, None), (99, "new", datetime.now(UTC).replace(tzinfo=None) - timedelta(seconds=9))])
+        db.insert(
+            table,
+            [(98, None, None), (99, "new", datetime.now(UTC).replace(tzinfo=None) - timedelta(seconds=9))],
+        )
     assert project.run().tables["a b%"]["rows_read"] == 2
     project.assert_exact("large", "a b%", "days", "words")
     assert project.rows("few") == bag(db.rows("days", "id, at", "id < 3"))
@@ -78,11 +82,13 @@ def h2_source(h2, database, jars=(DRIVER,)):
 def test_h2_syncs_its_types_in_each_mode(project, h2):
     h2.execute(
         "types",
-        """CREATE TABLE t (id INT PRIMARY KEY, n DECIMAL(9,2), d DOUBLE, r REAL, b BOOLEAN, raw VARBINARY(9), s VARCHAR(9),
+        """CREATE TABLE t (id INT PRIMARY KEY, n DECIMAL(9,2), d DOUBLE, r REAL, b BOOLEAN, raw
+        VARBINARY(9), s VARCHAR(9),
             u UUID, z TIMESTAMP WITH TIME ZONE, fine TIMESTAMP(9), "at" TIMESTAMP);
         INSERT INTO t VALUES (1, 1.5, 0.1, 0.5, TRUE, X'00ff', '税率', '123e4567-e89b-12d3-a456-426655440000',
             '2020-01-01 02:00:00+02', '2020-01-01 00:00:00.123456789', '2026-01-01');
-        CREATE TABLE i (id INT PRIMARY KEY, "at" TIMESTAMP); CREATE TABLE w (id INT PRIMARY KEY, "at" TIMESTAMP);
+        CREATE TABLE i (id INT PRIMARY KEY, "at" TIMESTAMP); CREATE TABLE w (id INT PRIMARY KEY,
+        "at" TIMESTAMP);
         INSERT INTO i VALUES (1, '2026-01-01'); INSERT INTO w TABLE i""",
     )
     source, tables = h2_source(h2, "types"), {"T": None, "I": INCREMENTAL, "W": WINDOW}
@@ -94,7 +100,9 @@ def test_h2_syncs_its_types_in_each_mode(project, h2):
     ]
     h2.execute("types", "INSERT INTO i VALUES (2, '2026-01-01'); INSERT INTO w VALUES (2, NULL)")
     project.run()
-    assert project.rows("I") == bag([(1, START), (2, START)]) and project.rows("W") == bag([(1, START), (2, None)])
+    assert project.rows("I") == bag([(1, START), (2, START)]) and project.rows("W") == bag(
+        [(1, START), (2, None)]
+    )
     project.verify()
     project.job(project.db, source=source | {"password": "wrong-secret"})
     error = project.run(status=1).err
@@ -127,7 +135,9 @@ def test_loaders_are_shared_isolated_counted_and_released(lone_project, pg):
     project.engine(**{"classloader-cache-mode": False})
     assert use("a", "b")[:3] == (0, 2, 0)
     project.engine(connectors={"idle-minutes": 0.05})
-    with subprocess.Popen([sys.executable, "-c", HOLDER, project.conf, project.home], stdout=subprocess.PIPE) as holder:
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER, project.conf, project.home], stdout=subprocess.PIPE
+    ) as holder:
         holder.stdout.readline()
         assert use("a", "b", "c", "a")[:3] == (2, 4, 1)
         wait_until(lambda: host.stats(project.home).loaders == 1, "the idle loader's release")

@@ -6,8 +6,6 @@ from pathlib import Path
 import pytest
 
 from sync_platform import build_definitions
-from sync_platform.config.urls import parse_url
-from sync_platform.model.plugins import load_plugin
 from sync_platform.model.selections import Read
 from sync_platform.sources.base import BATCH_BYTES
 from sync_platform_tests.databases import START, source_of

@@ -15,7 +15,9 @@ def test_transforms_run_in_every_mode_and_verify(project, pg):
         pg.orders(table)
     pg.orders("summed", 4000)
     tables = {table: mode | {"transform": SHOUT} for table, mode in modes.items()}
-    tables["summed"] = {"transform": "with s as (select * from source) select id % 2 odd, count(*) n from s group by 1"}
+    tables["summed"] = {
+        "transform": "with s as (select * from source) select id % 2 odd, count(*) n from s group by 1"
+    }
     project.job(pg, tables, partitions=SINCE_2025, **SPLIT_FINELY)
     project.run()
     for table in modes:
@@ -58,7 +60,10 @@ def test_a_transform_loses_no_rescued_value_and_fills_a_database(project, sqlite
     for table in ("kept", "lost"):
         sqlite.execute(f"CREATE TABLE {table} (id INTEGER PRIMARY KEY, n INTEGER)")
         sqlite.insert(table, [(1, 1), (2, "two")])
-    tables = {"kept": {"transform": "select *, n * 2 as twice from source"}, "lost": {"transform": "select n from source"}}
+    tables = {
+        "kept": {"transform": "select *, n * 2 as twice from source"},
+        "lost": {"transform": "select n from source"},
+    }
     project.job(sqlite, tables, sink={"type": "database", "url": pg.url, "schema": "public"})
     assert "which the transform would lose" in project.run(status=1).tables["lost"]["error"]
     assert sorted(pg.rows("kept")) == [(1, 1, 2, None), (2, None, None, '{"n": "two"}')]
@@ -69,7 +74,10 @@ def test_a_query_is_synced_like_a_table(project, db):
     db.execute("CREATE TABLE prices (id INTEGER, price DECIMAL(8,2))")
     db.insert("prices", [(n, Decimal("1.50")) for n in (1, 2, 99)])
     query = "select o.id, price, at from orders o join prices p on p.id = o.id -- a comment\n;"
-    tables = {f"{db.schema}.priced": INCREMENTAL | {"query": query, "key": ["id"]}, "bad": {"query": "select nothing"}}
+    tables = {
+        f"{db.schema}.priced": INCREMENTAL | {"query": query, "key": ["id"]},
+        "bad": {"query": "select nothing"},
+    }
     project.job(db, tables)
     assert "nothing" in project.run(status=1).tables["bad"]["error"]
     db.insert("orders", [(99, "new", START + timedelta(1))])

@@ -96,18 +96,25 @@ def answers(url):
         return requests.get(url, timeout=60).ok
 
 
-def test_hosts_share_postgres_and_jobs_are_watched_stopped_and_submitted_by_rest(project, pg, tmp_path, monkeypatch):
+def test_hosts_share_postgres_and_jobs_are_watched_stopped_and_submitted_by_rest(
+    project, pg, tmp_path, monkeypatch
+):
     """The layout for production: one host runs `up`, and another runs commands, with a home of its own."""
     for name in ("state", "dagster"):
         pg.server.create_database(f"{name}_{pg.name}")
     (dagster_home := tmp_path / "dagster").mkdir()
-    settings = {"telemetry": {"enabled": False}, "storage": {"postgres": {"postgres_url": pg.server.url(f"dagster_{pg.name}")}}}
+    settings = {
+        "telemetry": {"enabled": False},
+        "storage": {"postgres": {"postgres_url": pg.server.url(f"dagster_{pg.name}")}},
+    }
     settings["run_coordinator"] = {"module": "sync_platform.orchestration.run_queue", "class": "RunQueue"}
     settings["run_coordinator"]["config"] = {"max_concurrent_runs": 1, "dequeue_interval_seconds": 1}
     (dagster_home / "dagster.yaml").write_text(yaml.safe_dump(settings))
     monkeypatch.setenv("DAGSTER_HOME", str(dagster_home))
     storage = {"plugin-config": {"namespace": str(tmp_path / "shared")}}
-    project.engine(state={"url": pg.server.url(f"state_{pg.name}")}, checkpoint={"storage": storage, "interval": 500})
+    project.engine(
+        state={"url": pg.server.url(f"state_{pg.name}")}, checkpoint={"storage": storage, "interval": 500}
+    )
     pg.orders()
     pg.orders("batch")
     project.job(pg, ["batch"], "nightly")
@@ -139,7 +146,9 @@ def test_hosts_share_postgres_and_jobs_are_watched_stopped_and_submitted_by_rest
         stop = {"jobId": following["jobId"], "isStopWithSavePoint": True}
         saved = requests.post(f"{project.api}/stop-job", json=stop).json()["savepoint"]
         assert reaches(following["jobId"], "SAVEPOINT_DONE")["errorMsg"] is None
-        assert [point["name"] for point in other.call("savepoint", "list", "shop").json["savepoints"]] == [saved]
+        assert [point["name"] for point in other.call("savepoint", "list", "shop").json["savepoints"]] == [
+            saved
+        ]
         pg.execute("DELETE FROM orders WHERE id = 2")
         resumed = requests.post(f"{project.api}/submit-job?jobName=shop&isStartWithSavePoint=true").json()
         wait_until(lambda: len(project.records("orders")) == 18, "the resumed job", 180)

@@ -28,7 +28,9 @@ def audit(vault, tmp_path):
     client, name, log = vault.client(), uuid.uuid4().hex, tmp_path / "audit.log"
     client.sys.create_or_update_policy("sync", POLICY)
     client.sys.enable_audit_device("file", path=name, options={"file_path": str(log)})
-    yield lambda: [e["request"]["path"] for e in map(json.loads, log.read_text().splitlines()) if e["type"] == "request"]
+    yield lambda: [
+        e["request"]["path"] for e in map(json.loads, log.read_text().splitlines()) if e["type"] == "request"
+    ]
     client.sys.disable_audit_device(name)
 
 
@@ -36,27 +38,48 @@ def audit(vault, tmp_path):
 def approle(vault, audit):
     client, mount = vault.client(), f"approle-{uuid.uuid4().hex[:8]}"
     client.sys.enable_auth_method("approle", path=mount)
-    client.auth.approle.create_or_update_approle("sync", token_policies=["sync"], token_ttl="1h", mount_point=mount)
+    client.auth.approle.create_or_update_approle(
+        "sync", token_policies=["sync"], token_ttl="1h", mount_point=mount
+    )
     role = client.auth.approle.read_role_id("sync", mount)["data"]["role_id"]
     secret = client.auth.approle.generate_secret_id("sync", mount_point=mount)["data"]["secret_id"]
-    return {"address": vault.address, "auth": {"method": "approle", "mount": mount, "role": role, "secret-id": secret}}
+    return {
+        "address": vault.address,
+        "auth": {"method": "approle", "mount": mount, "role": role, "secret-id": secret},
+    }
 
 
 def database_role(vault, pg, **lifetimes):
-    client, url = vault.client(), f"postgresql://{{{{username}}}}:{{{{password}}}}@127.0.0.1:{pg.server.port}/{pg.name}"
+    client, url = (
+        vault.client(),
+        f"postgresql://{{{{username}}}}:{{{{password}}}}@127.0.0.1:{pg.server.port}/{pg.name}",
+    )
     client.sys.enable_secrets_engine("database", pg.name)
     login = {"username": pg.server.user, "password": pg.server.password}
     client.secrets.database.configure(
-        "pg", "postgresql-database-plugin", allowed_roles=["reader"], connection_url=url, mount_point=pg.name, **login
+        "pg",
+        "postgresql-database-plugin",
+        allowed_roles=["reader"],
+        connection_url=url,
+        mount_point=pg.name,
+        **login,
     )
     create = f"""CREATE ROLE "{{{{name}}}}" LOGIN PASSWORD '{{{{password}}}}' IN ROLE pg_read_all_data;
         COMMENT ON ROLE "{{{{name}}}}" IS '{pg.name}'"""
     client.secrets.database.create_role("reader", "pg", [create], mount_point=pg.name, **lifetimes)
-    return {"url": f"postgresql://127.0.0.1:{pg.server.port}/{pg.name}", "credentials": {"vault-role": f"{pg.name}/reader"}}
+    return {
+        "url": f"postgresql://127.0.0.1:{pg.server.port}/{pg.name}",
+        "credentials": {"vault-role": f"{pg.name}/reader"},
+    }
 
 
 def leased_users(pg):
-    return [name for (name,) in pg.query("SELECT rolname FROM pg_roles WHERE shobj_description(oid, 'pg_authid') = %s", pg.name)]
+    return [
+        name
+        for (name,) in pg.query(
+            "SELECT rolname FROM pg_roles WHERE shobj_description(oid, 'pg_authid') = %s", pg.name
+        )
+    ]
 
 
 def test_many_tables_take_one_lease_which_is_revoked_at_the_end(project, pg, vault, audit, approle):
@@ -133,12 +156,16 @@ def stand_in():
 def test_a_pod_logs_in_with_its_service_account(vault, audit, stand_in, tmp_path):
     client = vault.client()
     client.sys.enable_auth_method("kubernetes")
-    client.write_data("auth/kubernetes/config", data={"kubernetes_host": stand_in.url, "disable_local_ca_jwt": True})
+    client.write_data(
+        "auth/kubernetes/config", data={"kubernetes_host": stand_in.url, "disable_local_ca_jwt": True}
+    )
     client.auth.kubernetes.create_role("sync", ["sync"], ["data"], policies=["sync"])
     client.secrets.kv.v2.create_or_update_secret("pod", {"password": "from-a-pod"})
     account = {"namespace": "data", "serviceaccount": {"name": "sync", "uid": "1"}}
     parts = ({"alg": "RS256"}, {"iss": "kubernetes/serviceaccount", "kubernetes.io": account}, "signature")
-    (tmp_path / "jwt").write_bytes(b".".join(base64.urlsafe_b64encode(json.dumps(p).encode()).rstrip(b"=") for p in parts))
+    (tmp_path / "jwt").write_bytes(
+        b".".join(base64.urlsafe_b64encode(json.dumps(p).encode()).rstrip(b"=") for p in parts)
+    )
 
     def read(role, **settings):
         login = {"method": "kubernetes", "role": role, "jwt": "${file:jwt}"}

@@ -156,7 +156,7 @@ def router(platform: Platform, control: Control) -> APIRouter:
 
     @routes.post("/stop-job", openapi_extra=stop_body)
     def stop_job(body: Annotated[Any, Depends(_body)]) -> Document:
-        """Stops the run's job at its next checkpoint, or with `force` at once, until it is submitted or resumed."""
+        """Stops the run's job until it is submitted or resumed: at a checkpoint, or with `force` at once."""
         try:
             stop = Stop.model_validate(body)
         except ValidationError as error:
@@ -180,7 +180,7 @@ def router(platform: Platform, control: Control) -> APIRouter:
         jobId: int | None = None,
         isStartWithSavePoint: bool = False,
     ) -> Document:
-        """Starts or resumes a configured job from where it is, and never rewinds it. `jobId` may name an old run."""
+        """Starts or resumes a configured job, and never rewinds it. An old run's `jobId` names it too."""
         if not isinstance(body, dict) or body.keys() & {"source", "sink", "transform"}:
             raise HTTPException(
                 400, "A job can't be defined in the body. Put it in conf/jobs, and name it in jobName."

@@ -14,7 +14,7 @@ from sync_platform.config.project import find_job_file
 
 
 def check(context: typer.Context, job: AnyJobName = None) -> None:
-    """Test config, secrets, Java, Spark, and each source, sink and store, and say how to mend each failure."""
+    """Test config, secrets, Java, Spark, sources, sinks and stores, and say how to mend each failure."""
     call = invocation(context)
     platform = call.platform
     if job:

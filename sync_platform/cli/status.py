@@ -81,7 +81,8 @@ def show_status(document: Document) -> None:
     if log := document.get("log"):
         held = f"Slot {log['slot']} retains" if log["slot"] else "Unread binlog:"
         print(
-            f"{held} {display.size(log['retained_bytes'] or 0)}. Change files: {display.size(log['change_file_bytes'])}."
+            f"{held} {display.size(log['retained_bytes'] or 0)}. Change files: "
+            f"{display.size(log['change_file_bytes'])}."
         )
 
 

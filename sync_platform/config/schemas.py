@@ -11,7 +11,7 @@ from sync_platform.config.scalars import Settings
 MODELS: dict[str, type[Settings]] = {"job": JobSettings, "engine": EngineSettings}
 _ALSO = {"integer": ["string"], "number": ["string"], "boolean": ["string"], "array": ["string"]}
 _ALSO |= {"string": ["number", "boolean"], "object": ["null"]}
-"""A size, a duration or a reference is text, one item may stand for a list, and YAML types what is only text here."""
+"""Sizes, durations and references are text, one item may stand for a list, and any scalar for text."""
 
 
 def _loosened(schema: Any) -> Any:

@@ -103,7 +103,7 @@ class Follower:
         return self._ending.is_set() or self._told_to_stop()
 
     def run(self, seconds: float) -> Generator[list[TableResult]]:
-        """Yields what each round finished, until it is stopped, or `seconds` are over and no copy is going."""
+        """Yields what each round finished, until a stop, or until `seconds` are over and no copy is on."""
         step, deadline = self._step, time.monotonic() + seconds
         with ExitStack() as exits:
             # A second follower of the job stands by, and takes over if the first dies.

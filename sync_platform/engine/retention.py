@@ -1,4 +1,4 @@
-"""How long change files stay: until they are applied, and then for as long as a savepoint could replay them."""
+"""Change files stay until they are applied, and then for as long as a savepoint could replay them."""
 
 from __future__ import annotations
 

@@ -82,7 +82,7 @@ class Rounds:
         renew: Callable[[JobContext, bool], JobContext],
         should_stop: Callable[[], bool],
     ) -> None:
-        """`renew` gives the context with the credentials of the moment, and is told if the last were refused."""
+        """`renew` gives the context with current credentials, and is told if the last were refused."""
         self.context = context
         self.cluster = cluster
         self.tag = tag
@@ -152,7 +152,7 @@ class Rounds:
 
     @contextmanager
     def lanes(self, wanted: int, connects: bool, reserved: int = 0) -> Iterator[int]:
-        """As many lanes as the budgets allow. The source's turn always comes first, so no two runs deadlock."""
+        """As many as the budgets allow. The source's turn always comes first, so no two runs deadlock."""
         lanes = max(1, min(self._most_lanes, wanted))
         # Starting Spark takes seconds, for which no connection should be kept from others.
         self.prepare()

@@ -58,7 +58,9 @@ class Settler:
     def copy_of(self, spec: TableSpec, size: int = 0, resume: bool = True) -> SyncTable:
         earlier = self._earlier.get(spec.id) if resume else None
         may_split = self._step.can_split(self.rounds.context)
-        return SyncTable(spec, spec.survey.size if spec.survey else size, may_split, earlier.copy if earlier else None)
+        return SyncTable(
+            spec, spec.survey.size if spec.survey else size, may_split, earlier.copy if earlier else None
+        )
 
     def run(self, work: Sequence[W]) -> Iterator[list[tuple[W, object]]]:
         """Yields one outcome for each piece of work. Tables that take more than one go come last."""

@@ -72,7 +72,8 @@ class Transforms:
             )
         if mode != "full" and not (self._known[key].keeps and needed):
             raise SyncError(
-                f"In {mode} mode a transform must work row by row, and keep {', '.join(needed) or 'a key'} unchanged",
+                f"In {mode} mode a transform must work row by row, and keep "
+                f"{', '.join(needed) or 'a key'} unchanged",
                 "Select those columns as they are, with no join, aggregate, window, subquery or limit. "
                 "Or use `mode: full`.",
             )
@@ -141,7 +142,8 @@ class Transforms:
         rounds, output = self._rounds, self.output(spec, inputs)
         if (rescued := sum(file.rescued for file in files)) and not output.has_rescued:
             raise SyncError(
-                f"{rescued} rows have values that their column's type can't hold, which the transform would lose",
+                f"{rescued} rows have values that their column's type can't hold, "
+                f"which the transform would lose",
                 f"Select {RESCUED} too, or read those columns as text with `columns: {{name: string}}`.",
             )
         if not files and spec.settings.mode != "full":

@@ -173,7 +173,8 @@ class CaptureSearch:
     def _warn(slot: str | None, reason: str) -> None:
         if slot:
             log.warning(
-                "The replication slot %s belongs to no job and holds back WAL, but it is kept: %s. To drop it, run: "
+                "The replication slot %s belongs to no job and holds back WAL, but it is "
+                "kept: %s. To drop it, run: "
                 "SELECT pg_drop_replication_slot('%s'); DROP PUBLICATION %s;",
                 slot,
                 reason,

@@ -1,4 +1,4 @@
-"""Lists, starts and stops runs for the REST API. They are launched by Dagster's web server, as the UI's are."""
+"""Lists, starts and stops runs for the REST API. Dagster's web server launches them, as for the UI."""
 
 from __future__ import annotations
 
@@ -95,7 +95,9 @@ class Control:
                 seconds = (record.end_time or now) - (record.start_time or now)
                 rows, size = moved.get((owners.get(name, ""), run.run_id), (0, 0))
                 created = record.create_timestamp.timestamp()
-                found.append(JobRun(name, run.run_id, status, *kind, created, record.end_time, seconds, rows, size))
+                found.append(
+                    JobRun(name, run.run_id, status, *kind, created, record.end_time, seconds, rows, size)
+                )
         return found
 
     def find(self, number: int) -> JobRun | None:
@@ -142,7 +144,8 @@ class Control:
                 return False, going
             tags = {naming.FROM_SAVEPOINT_TAG: "true"} if resumed else {}
             tags |= {} if job.continuous else partitions.tags_for(job, None)
-            # A run that a person starts heeds no earlier stop. Lifting it first would let the sensor race this.
+            # A run that a person starts heeds no earlier stop. Lifting it first would let the sensor race
+            # this.
             run_id = self._launch(
                 naming.follow_job_name(job) if job.continuous else naming.sync_job_name(job), tags, {}
             )

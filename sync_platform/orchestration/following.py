@@ -31,7 +31,7 @@ _SHORTEST_RUN_SECONDS = 30
 
 
 class _Reporter:
-    """At most one materialization a minute for a table that changed, and one for each partition it lives to see."""
+    """At most one materialization a minute for a changed table, and one in each new partition."""
 
     def __init__(self, context: dg.OpExecutionContext, job: Job, follower: Follower) -> None:
         self._context = context

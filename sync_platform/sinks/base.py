@@ -111,7 +111,8 @@ class Target(ABC):
         """One part's rows, in bounded batches."""
 
     def candidates(self, files: Sequence[Staged], key: Sequence[Field], keys: pa.Table) -> list[Staged]:
-        """Parts that between them hold every row of `files` with one of the keys, and as few others as can be.
+        """Parts that between them hold every row of `files` with one of the keys, and as few others
+        as can be.
 
         The caller discards those that are not among `files`.
         """

@@ -171,7 +171,9 @@ class AlchemySession(PortableSession):
             known = {table.schema for table in only} if only else inspector.get_schema_names()
             for schema in (schema for schema in known if not _SYSTEM_SCHEMAS.fullmatch(schema)):
                 self._describe(
-                    inspector, schema, [table.name for table in only if table.schema == schema] if only else None
+                    inspector,
+                    schema,
+                    [table.name for table in only if table.schema == schema] if only else None,
                 )
         return [Listing(info.id, info.kind, info.signature) for info in self._described.values()]
 

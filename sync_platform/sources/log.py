@@ -82,7 +82,7 @@ class ChangeLog(ABC):
 
     @abstractmethod
     def unsettled(self, session: Any, tables: Sequence[TableInfo], position: str) -> set[str]:
-        """Names the transactions that must end before a copy can be sure to have all that is before `position`."""
+        """The transactions that must end before a copy is sure to have all that is before `position`."""
 
     @abstractmethod
     def retained(self, session: Any, position: str | None) -> int:

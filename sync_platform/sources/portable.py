@@ -32,7 +32,7 @@ class PortableSession(SqlSession):
     def select(
         self, columns: Sequence[Column], extras: Sequence[str], rest: str
     ) -> Generator[list[pa.Array]]:
-        """Batches of the columns, and then of some SQL expressions, as text or bytes. `rest` starts with FROM."""
+        """Batches of the columns, then of some expressions, as text or bytes. `rest` starts with FROM."""
 
     def cells(self, array: pa.Array, column: Column) -> Cells:
         return Cells(array) if array.type == pa.binary() else from_text(array, column.type)

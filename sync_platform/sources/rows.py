@@ -37,7 +37,7 @@ def printed_values(values: Iterable[object]) -> pa.Array:
 
 
 class RowSource(Source):
-    """Syncs in `full` mode, and verifies. Each value is checked against its column's type, and rescued if need be."""
+    """Syncs in `full` mode, and verifies. A value that its column's type can't hold is rescued."""
 
     modes, speaks_sql = ("full",), False
 
@@ -46,7 +46,7 @@ class RowSource(Source):
 
     @abstractmethod
     def rows(self, table: TableId) -> Iterable[Sequence[Any]]:
-        """Each row has a value for each of the table's columns. It runs in a Spark task, and should stream."""
+        """Each has a value for each column. This runs in a Spark task, and should stream."""
 
     def connect(self) -> Session:
         return _RowSession(self)

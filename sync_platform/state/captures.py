@@ -17,7 +17,7 @@ class CaptureRecord:
     """The database's identity."""
     slot: str | None
     settings: str | None
-    """The job's `source` as JSON, unless that spells out a secret. With it, a slot can outlive its job's file."""
+    """The job's `source` as JSON, unless that spells out a secret. Cleanup reaches the slot by it."""
     changes: str
     captured: float
     retained: int | None

@@ -52,6 +52,26 @@ def find(
     raise Unavailable(" ".join([f"{name} was not found.", advice, *filter(None, failures)]))
 
 
+def unpacked(name: str, package: str) -> Path:
+    """Like `find`, for a tool whose Debian package would start a server if it were installed."""
+    folder = cache_folder() / f"{package}.deb"
+    program = Path(shutil.which(name) or folder / "usr/bin" / name)
+    with install_lock():
+        if not program.exists():
+            folder.mkdir(exist_ok=True)
+            fetch = [
+                "sh",
+                "-c",
+                'cd "$0" && apt-get download "$1" && dpkg -x ./*.deb .',
+                str(folder),
+                package,
+            ]
+            # The second try comes after the lists of packages have been fetched.
+            if _attempt(fetch) and (failure := _install_apt(["apt"]) or _attempt(fetch)):
+                raise Unavailable(f"{name} was not found. Put it on PATH. {failure}")
+    return program
+
+
 @contextmanager
 def install_lock() -> Iterator[None]:
     """Keeps parallel test processes from installing over each other."""

@@ -15,9 +15,21 @@ class Master(Server):
         return f"spark://{HOST}:{self.port}"
 
     def _daemon(self, name: str, *arguments: str | Path) -> list[str | Path]:
-        java = [find_java() / "bin/java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dspark.master.rest.enabled=false"]
+        java = [
+            find_java() / "bin/java",
+            "-XX:TieredStopAtLevel=1",
+            "-XX:+UseSerialGC",
+            "-Dspark.master.rest.enabled=false",
+        ]
         addresses = ["--host", HOST, "--port", str(self.port), "--webui-port", str(free_port())]
-        return [*java, "-cp", f"{spark_home()}/jars/*", f"org.apache.spark.deploy.{name}", *addresses, *arguments]
+        return [
+            *java,
+            "-cp",
+            f"{spark_home()}/jars/*",
+            f"org.apache.spark.deploy.{name}",
+            *addresses,
+            *arguments,
+        ]
 
     def _command(self) -> Sequence[str | Path]:
         return self._daemon("master.Master")
@@ -38,4 +50,6 @@ class Worker(Master):
         self._master = master
 
     def _command(self) -> Sequence[str | Path]:
-        return self._daemon("worker.Worker", "--cores", "1", "--work-dir", self.folder / "work", self._master.url)
+        return self._daemon(
+            "worker.Worker", "--cores", "1", "--work-dir", self.folder / "work", self._master.url
+        )

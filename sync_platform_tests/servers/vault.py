@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import hvac
-import requests
 
 from sync_platform_tests.servers.programs import find
 from sync_platform_tests.servers.server import HOST, Server

@@ -28,10 +28,17 @@ def main() -> None:
     )
     if len(job["tables"]) > 1:
         source = source.parallelize()
-    destination = dlt.destinations.filesystem(Path(job["target"]).as_uri())
-    pipeline = dlt.pipeline("bench", destination=destination, dataset_name="tables")
+    if "://" in job["target"]:
+        pipeline = dlt.pipeline(
+            "bench", destination=dlt.destinations.postgres(job["target"]), dataset_name="public"
+        )
+        loading = {"loader_file_format": "csv"}
+    else:
+        destination = dlt.destinations.filesystem(Path(job["target"]).as_uri())
+        pipeline = dlt.pipeline("bench", destination=destination, dataset_name="tables")
+        loading = {"table_format": "delta"}
     started = time.perf_counter()
-    pipeline.run(source, table_format="delta", write_disposition="replace")
+    pipeline.run(source, write_disposition="replace", **loading)
     print(json.dumps({"data_seconds": time.perf_counter() - started}))
 
 

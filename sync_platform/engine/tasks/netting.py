@@ -67,7 +67,7 @@ def _origins(absent: NDArray[np.bool_], previous: Rows) -> Rows:
 def net(
     run: Run, fields: Sequence[Field], key: Sequence[Field], soft: bool, lookup: Lookup, trust_moves: bool
 ) -> Net:
-    """Unless `trust_moves`, the lookup may be newer than the changes, so a row's old key finds nothing sure."""
+    """Unless `trust_moves`, the lookup may be newer than the changes, so an old key can't be trusted."""
     table, operations, count = run.table, run.operations, len(run.operations)
     keys = rows.keys(table, key)
     codes = keys.dictionary_encode(null_encoding="encode").indices.to_numpy()

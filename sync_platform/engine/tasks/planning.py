@@ -69,7 +69,7 @@ def resync_command(context: JobContext, spec: TableSpec) -> str:
 
 
 def outline(context: JobContext, shape: Shape, head: Head | None, old: Stamp | None) -> tuple[Plan, bool]:
-    """A plan to replace the target, with no position yet; and whether copied rows may now read differently."""
+    """A plan to replace the target, with no position yet; and whether old rows may read differently."""
     spec, fields = shape.spec, shape.fields(old.source_fields if old else ())
     changes, rows_differ = schema_changes(old.source_fields, fields) if old else ([], False)
     if changes and spec.settings.on_schema_change == "fail":

@@ -62,7 +62,7 @@ class Link(ABC):
             self._connection = None
 
     def revive(self) -> None:
-        """Drops a connection that the server ended while it was idle, so that the next statement opens another."""
+        """Drops a connection that timed out, so that the next statement opens another."""
         try:
             if self._connection is not None:
                 self.query("SELECT 1")
@@ -139,7 +139,7 @@ class Link(ABC):
 
     @abstractmethod
     def reshape(self, schema: str, name: str, types: dict[str, str], key: Sequence[str] | None) -> None:
-        """Changes columns' types, and the primary key unless that is None. With transactional DDL, it is empty."""
+        """Changes types, and the primary key unless None. With transactional DDL, the table is empty."""
 
     def update(self, table: str, staged: str, columns: dict[str, str], on: str) -> str:
         """SQL that sets columns of `t` to expressions of `s`."""

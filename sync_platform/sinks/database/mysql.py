@@ -25,7 +25,10 @@ _TYPES = {
     "timestamp_ntz": "datetime(6)",
     "binary": "longblob",
 }
-_SETUP = "SET sql_mode = 'STRICT_ALL_TABLES', time_zone = '+00:00', lock_wait_timeout = 60, net_write_timeout = 3600"
+_SETUP = (
+    "SET sql_mode = 'STRICT_ALL_TABLES', time_zone = '+00:00', lock_wait_timeout "
+    "= 60, net_write_timeout = 3600"
+)
 _KEY_BYTES = 3000
 _MOST_SCALE = 30
 _STATEMENT_BYTES = 1 << 20
@@ -108,7 +111,8 @@ class MySqlLink(Link):
 
     def tables(self, schema: str, prefix: str) -> list[str]:
         rows = self.query(
-            f"SELECT table_name FROM information_schema.tables WHERE table_schema = {self.text(self.fit(schema))}"
+            f"SELECT table_name FROM information_schema.tables WHERE table_schema = "
+            f"{self.text(self.fit(schema))}"
         )
         return [name for (name,) in rows if name.startswith(prefix)]
 
@@ -135,7 +139,8 @@ class MySqlLink(Link):
             collation = (
                 "utf8mb4_nopad_bin" if "MariaDB" in self.connection.get_server_info() else "utf8mb4_0900_bin"
             )
-            return f"{f'varchar({_KEY_BYTES // 4 // key_columns})' if key_columns else 'longtext'} COLLATE {collation}"
+            text = f"varchar({_KEY_BYTES // 4 // key_columns})" if key_columns else "longtext"
+            return f"{text} COLLATE {collation}"
         return (
             f"varbinary({_KEY_BYTES // key_columns})"
             if key_columns and stored == "binary"

@@ -91,9 +91,11 @@ class PostgresLink(Link):
 
     def existing(self, schema: str, name: str) -> Existing | None:
         rows = self.query(f"""
-            SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+            SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum >
+                0 AND NOT attisdropped),
                 ARRAY(SELECT attname::text FROM pg_constraint k JOIN pg_attribute
-                    ON attrelid = conrelid AND attnum = ANY (conkey) WHERE conrelid = c.oid AND contype = 'p'),
+                    ON attrelid = conrelid AND attnum = ANY (conkey) WHERE conrelid = c.oid AND
+                        contype = 'p'),
                 coalesce(obj_description(c.oid, 'pg_class'), '')
             FROM pg_class c WHERE c.oid = to_regclass({self.text(self.table(schema, name))})""")
         return Existing(tuple(rows[0][0]), tuple(rows[0][1]), rows[0][2]) if rows else None
@@ -141,7 +143,8 @@ class PostgresLink(Link):
 
     def create(self, table: str, definitions: Sequence[str], key: Sequence[str], comment: str) -> str | None:
         self.execute(
-            f"CREATE TABLE {table} ({', '.join(definitions)}); COMMENT ON TABLE {table} IS {self.text(comment)}"
+            f"CREATE TABLE {table} ({', '.join(definitions)}); COMMENT ON TABLE "
+            f"{table} IS {self.text(comment)}"
         )
         return f"ALTER TABLE {table} ADD PRIMARY KEY ({', '.join(map(self.quote, key))})" if key else None
 
@@ -150,10 +153,12 @@ class PostgresLink(Link):
         actions = [f"ALTER {self.quote(column)} TYPE {kind} USING NULL" for column, kind in types.items()]
         if key is not None:
             old = self.query(
-                f"SELECT quote_ident(conname) FROM pg_constraint WHERE conrelid = {self.text(table)}::regclass AND contype = 'p'"
+                f"SELECT quote_ident(conname) FROM pg_constraint WHERE conrelid = "
+                f"{self.text(table)}::regclass AND contype = 'p'"
             )
             loose = self.query(
-                f"SELECT quote_ident(attname) FROM pg_attribute WHERE attrelid = {self.text(table)}::regclass AND attnum > 0 AND attnotnull"
+                f"SELECT quote_ident(attname) FROM pg_attribute WHERE attrelid = "
+                f"{self.text(table)}::regclass AND attnum > 0 AND attnotnull"
             )
             for statement in (
                 *(f"DROP CONSTRAINT {c}" for (c,) in old),

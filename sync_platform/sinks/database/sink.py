@@ -1,4 +1,4 @@
-"""The database sink. Rows are staged in tables beside the target, and positions are rows of `_sync_positions`."""
+"""The database sink. Rows are staged in tables beside the target, and positions in `_sync_positions`."""
 
 from __future__ import annotations
 
@@ -104,9 +104,13 @@ class DatabaseTarget(Target):
         if self._schema not in self._sink.prepared:
             link.create_schema(self._schema)
             if not link.existing(self._schema, POSITIONS):
-                columns = f"name {link.column_type('string', 1)}, version bigint, stamp {link.column_type('string', 0)}"
+                columns = (
+                    f"name {link.column_type('string', 1)}, version bigint, stamp "
+                    f"{link.column_type('string', 0)}"
+                )
                 link.execute(
-                    f"CREATE TABLE IF NOT EXISTS {link.table(self._schema, POSITIONS)} ({columns}, PRIMARY KEY (name))"
+                    f"CREATE TABLE IF NOT EXISTS {link.table(self._schema, POSITIONS)} "
+                    f"({columns}, PRIMARY KEY (name))"
                 )
             self._sink.prepared.add(self._schema)
 
@@ -240,11 +244,13 @@ class DatabaseTarget(Target):
             # This locks the position's row, so of two writers the second finds it changed.
             if head is None or head.version < 0:
                 claimed = link.execute(
-                    f"INSERT INTO {positions} SELECT {name}, 0, '' WHERE NOT EXISTS (SELECT 1 FROM {self._row(link)})"
+                    f"INSERT INTO {positions} SELECT {name}, 0, '' WHERE NOT EXISTS "
+                    f"(SELECT 1 FROM {self._row(link)})"
                 )
             else:
                 claimed = link.execute(
-                    f"UPDATE {positions} SET version = version + 1 WHERE name = {name} AND version = {head.version}"
+                    f"UPDATE {positions} SET version = version + 1 WHERE name = {name} "
+                    f"AND version = {head.version}"
                 )
             if not claimed or (head and head.stamp and self._token(link) != head.token):
                 raise Conflict(f"Another writer committed to {self.location} during the run")
@@ -264,7 +270,8 @@ class DatabaseTarget(Target):
             failpoints.reach("files-placed")
             stamp = replace(stamp, rows=count)
             link.execute(
-                f"UPDATE {positions} SET stamp = {link.text(documents.dump(stamp).decode())} WHERE name = {name}"
+                f"UPDATE {positions} SET stamp = "
+                f"{link.text(documents.dump(stamp).decode())} WHERE name = {name}"
             )
             failpoints.reach("stamp-written")
         failpoints.reach("log-written")
@@ -324,7 +331,7 @@ class DatabaseTarget(Target):
         return self._scan(file, fields, "")
 
     def _scan(self, file: Staged, fields: Sequence[Field], join: str) -> Iterator[pa.Table]:
-        """By way of a local file, so that the one connection is free for what the caller does with the rows."""
+        """By way of a local file, which leaves the one connection free for the caller."""
         kinds = json.loads(file.stats) | ({RESCUED: "string"} if file.rescued else {})
         with TemporaryFile() as spool:
             with self._sink.link() as link:

@@ -98,10 +98,11 @@ class SqliteLink(Link):
         existing = self.existing(schema, name)
         assert existing
         columns = self.query(
-            f"""SELECT name, type || iif("notnull", ' NOT NULL', '') FROM pragma_table_info({self.text(name)})"""
+            f"SELECT name, type || iif(`notnull`, ' NOT NULL', '') FROM pragma_table_info({self.text(name)})"
         )
         others = self.query(
-            f"SELECT sql FROM sqlite_master WHERE tbl_name = {self.text(name)} AND type <> 'table' AND sql IS NOT NULL"
+            f"SELECT sql FROM sqlite_master WHERE tbl_name = {self.text(name)} AND type "
+            f"<> 'table' AND sql IS NOT NULL"
         )
         self.execute(f"DROP TABLE {self.quote(name)}")
         definitions = [f"{self.quote(column)} {types.get(column, kind)}" for column, kind in columns]
@@ -110,7 +111,10 @@ class SqliteLink(Link):
             self.execute(statement)
 
     def delete(self, table: str, staged: str, on: str) -> str:
-        return f"DELETE FROM {table} WHERE _rowid_ IN (SELECT t._rowid_ FROM {staged} AS s JOIN {table} AS t ON {on})"
+        return (
+            f"DELETE FROM {table} WHERE _rowid_ IN (SELECT t._rowid_ FROM {staged} AS "
+            f"s JOIN {table} AS t ON {on})"
+        )
 
     def as_time(self, name: str, kind: str, bound: str) -> tuple[str, str]:
         return f"{name} || ' 00:00:00.000000'" if kind == "date" else name, self.text(bound)

@@ -1,1 +1,1 @@
-"""Tables that are kept as files: folders of Parquet, CSV and JSON Lines, and the tables of a Hive metastore."""
+"""Tables that are kept as files: folders of Parquet, CSV and JSON Lines, and Hive's tables."""

@@ -96,8 +96,10 @@ def read_csv(file: IO[bytes], name: str, options: Mapping[str, str]) -> Iterator
                     continue
                 if len(cells) < len(names) or any(cells[len(names) :]):
                     raise SyncError(
-                        f"{name}:{reader.line_num + skipped} has {len(cells)} values, and its header has {len(names)}",
-                        f"Mend the line, with quotes around a value that holds {delimiter!r}. The header must come first.",
+                        f"{name}:{reader.line_num + skipped} has {len(cells)} values, and "
+                        f"its header has {len(names)}",
+                        f"Mend the line, with quotes around a value that holds {delimiter!r}. "
+                        f"The header must come first.",
                     )
                 # With one column, an empty line is how a NULL is written.
                 yield from [(None,)] * (blanks if len(names) == 1 else 0)

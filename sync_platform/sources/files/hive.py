@@ -114,7 +114,7 @@ class HiveSession(PartSession):
             transport.close()
 
     def list_tables(self, only: Sequence[TableId] | None = None) -> list[Listing]:
-        """Two calls for each database, and for each partitioned table, one and one more per thousand partitions."""
+        """Two calls for a database, and two for a table with up to a thousand partitions."""
         self._described, listings = {}, []
         with self._metastore() as client:
             named = {table.schema for table in only} if only else {self._address.database} - {""}

@@ -23,7 +23,8 @@ _EXACT_NUMBERS = (2, 3)
 _GETTERS = {"binary": "b", "double": "d", "float": "f", "boolean": "z", "timestamp": "o"}
 _STANDARD_KEYS = """SELECT k.table_schema, k.table_name, k.column_name
     FROM information_schema.table_constraints c JOIN information_schema.key_column_usage k
-        ON k.constraint_name = c.constraint_name AND k.table_schema = c.table_schema AND k.table_name = c.table_name
+        ON k.constraint_name = c.constraint_name AND k.table_schema = c.table_schema AND
+            k.table_name = c.table_name
     WHERE c.constraint_type = 'PRIMARY KEY' ORDER BY k.ordinal_position"""
 
 
@@ -36,7 +37,7 @@ class Preset:
     keys: ClassVar[str | None] = None
     """A query for the schema, table and column of every primary key, in the keys' order."""
     columns: ClassVar[str | None] = None
-    """A query for the schema, table, name, type and nullability of every column, where the driver's won't do."""
+    """A query for each column's schema, table, name, type and nullability, if the driver's won't do."""
     system_schemas: ClassVar[str] = "information_schema|sys.*"
     by_name: ClassVar[dict[str, str]] = {}
     has_infinite_times: ClassVar[bool] = False
@@ -86,9 +87,13 @@ class SqlServer(Preset):
 
 class Oracle(Preset):
     port, setup = 1521, ("ALTER SESSION SET TIME_ZONE = 'UTC'",)
-    system_schemas = "sys|system|xdb|outln|dbsnmp|appqossys|audsys|gsmadmin_internal|(ctx|md|olap|wm|ord|dv|lbac)sys|orddata"
+    system_schemas = (
+        "sys|system|xdb|outln|dbsnmp|appqossys|audsys|gsmadmin_internal|(ctx|md|"
+        "olap|wm|ord|dv|lbac)sys|orddata"
+    )
     keys = """SELECT k.owner, k.table_name, k.column_name FROM all_constraints c JOIN all_cons_columns k
-        ON k.owner = c.owner AND k.constraint_name = c.constraint_name WHERE c.constraint_type = 'P' ORDER BY k.position"""
+        ON k.owner = c.owner AND k.constraint_name = c.constraint_name WHERE c.constraint_type = 'P'
+            ORDER BY k.position"""
     by_name: ClassVar = {
         "binary_float": "float",
         "binary_double": "double",
@@ -121,18 +126,21 @@ class Postgres(Preset):
     keys = """SELECT n.nspname, c.relname, a.attname FROM pg_index i JOIN pg_class c ON c.oid = i.indrelid
         JOIN pg_namespace n ON n.oid = c.relnamespace
         JOIN LATERAL unnest(i.indkey) WITH ORDINALITY k(number, place) ON k.place <= i.indnkeyatts
-        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.number WHERE i.indisprimary ORDER BY k.place"""
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.number WHERE i.indisprimary ORDER
+            BY k.place"""
     # The driver sees through no domain, and takes money for a double.
     columns = """WITH RECURSIVE resolved(relation, number, type, modifier, flat, depth) AS (
             SELECT attrelid, attnum, atttypid, atttypmod, attndims <= 1, 0 FROM pg_attribute a
             JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
-            WHERE attnum > 0 AND NOT attisdropped AND relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_'
+            WHERE attnum > 0 AND NOT attisdropped AND relkind IN ('r', 'p', 'v', 'm', 'f') AND
+                nspname !~ '^pg_'
             UNION ALL SELECT relation, number, typbasetype, typtypmod, flat, depth + 1
             FROM resolved JOIN pg_type t ON t.oid = type WHERE typtype = 'd')
         SELECT nspname, relname, attname, format_type(type, modifier) || CASE WHEN flat THEN '' ELSE '[]' END,
             CASE WHEN attnotnull THEN 'NO' ELSE 'YES' END
         FROM resolved JOIN pg_type t ON t.oid = type AND typtype <> 'd' JOIN pg_class c ON c.oid = relation
-        JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = relation AND attnum = number
+        JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = relation AND
+            attnum = number
         ORDER BY number"""
     by_name: ClassVar = (
         {
@@ -189,8 +197,10 @@ class MySql(Preset):
     system_schemas, has_infinite_times = "information_schema|performance_schema|mysql|sys", True
     properties: ClassVar = {"tinyInt1isBit": "false", "yearIsDateType": "false"}
     keys = """SELECT table_schema, table_name, column_name FROM information_schema.statistics
-        WHERE index_name = 'PRIMARY' AND table_schema = coalesce(DATABASE(), table_schema) ORDER BY seq_in_index"""
-    columns = """SELECT table_schema, table_name, column_name, column_type, is_nullable FROM information_schema.columns
+        WHERE index_name = 'PRIMARY' AND table_schema = coalesce(DATABASE(), table_schema) ORDER BY
+            seq_in_index"""
+    columns = """SELECT table_schema, table_name, column_name, column_type, is_nullable FROM
+        information_schema.columns
         WHERE table_schema = coalesce(DATABASE(), table_schema) ORDER BY ordinal_position"""
 
     def column(self, code: int, native: str, precision: int, scale: int) -> tuple[str, str]:

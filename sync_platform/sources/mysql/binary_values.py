@@ -52,7 +52,10 @@ def _microseconds(data: bytes) -> int:
 
 def _day_and_time(packed: int) -> str:
     year, month = divmod(packed >> 22, 13)
-    return f"{year:04}-{month:02}-{packed >> 17 & 31:02} {packed >> 12 & 31:02}:{packed >> 6 & 63:02}:{packed & 63:02}"
+    return (
+        f"{year:04}-{month:02}-{packed >> 17 & 31:02} "
+        f"{packed >> 12 & 31:02}:{packed >> 6 & 63:02}:{packed & 63:02}"
+    )
 
 
 def _clock(packed: int, microseconds: int, digits: int) -> str:
@@ -114,7 +117,8 @@ def _opaque(kind: int, data: bytes) -> str:
     packed, microseconds = divmod(abs(signed), 1 << 24)
     if kind == _TIME:
         return f'"{"-" * (signed < 0)}{_clock(packed, microseconds, 6)}"'
-    return f'"{_day_and_time(packed)[:10] if kind == _DATE else _day_and_time(packed) + _fraction(microseconds, 6)}"'
+    text = _day_and_time(packed) + _fraction(microseconds, 6)
+    return f'"{text[:10] if kind == _DATE else text}"'
 
 
 def _json(kind: int, data: bytes, place: int, depth: int) -> str:

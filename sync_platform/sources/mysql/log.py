@@ -109,13 +109,15 @@ class MySqlLog(ChangeLog):
         rules = {
             (schema, table, name): (bool(updates), bool(deletes))
             for schema, table, name, updates, deletes in session.query(
-                f"SELECT constraint_schema, table_name, constraint_name, update_rule {_ACTS}, delete_rule {_ACTS} "
+                f"SELECT constraint_schema, table_name, constraint_name, update_rule "
+                f"{_ACTS}, delete_rule {_ACTS} "
                 f"FROM information_schema.referential_constraints WHERE constraint_schema IN ({scope})"
             )
         }
         edges: set[tuple[TableId, TableId, tuple[str, ...] | None]] = set()
         for schema, table, name, parent_schema, parent, column in session.query(
-            "SELECT table_schema, table_name, constraint_name, referenced_table_schema, referenced_table_name, "
+            "SELECT table_schema, table_name, constraint_name, "
+            "referenced_table_schema, referenced_table_name, "
             "referenced_column_name FROM information_schema.key_column_usage "
             f"WHERE table_schema IN ({scope}) AND referenced_table_name IS NOT NULL"
         ):
@@ -157,7 +159,8 @@ class MySqlLog(ChangeLog):
             for name, described in self._catalog.columns[table].items():
                 if (described.charset or "utf8") not in CODECS and name not in wanted.left_out:
                     found[table] = SyncError(
-                        f"Column {name} is in {described.charset}, which can't be read from the binlog exactly",
+                        f"Column {name} is in {described.charset}, which can't be read "
+                        f"from the binlog exactly",
                         "Convert it to utf8mb4, or use another mode.",
                     )
         return found
@@ -288,7 +291,8 @@ class MySqlLog(ChangeLog):
             waiting = (
                 bool(place.gtids)
                 and not session.query(
-                    f"SELECT GTID_SUBSET('{gtid_set(place.gtids or {}).replace(':1-', ':')}', @@gtid_executed)"
+                    f"SELECT "
+                    f"GTID_SUBSET('{gtid_set(place.gtids or {}).replace(':1-', ':')}', @@gtid_executed)"
                 )[0][0]
             )
         return {f"before {place.file}:{place.offset}"} if waiting else set()

@@ -1,4 +1,4 @@
-"""Decodes the binlog's table maps and rows. Rows are cut into raw values, which are converted many at a time."""
+"""Decodes the binlog's table maps and rows. Raw values are converted a column at a time."""
 
 from __future__ import annotations
 

@@ -45,9 +45,11 @@ class PostgresLog(ChangeLog):
     def problems(self, session: PostgresSession) -> list[SyncError]:
         ((version, level, standby, user, database, replicates, creates, room, published),) = (
             session.query(f"""
-            SELECT current_setting('server_version_num')::int, current_setting('wal_level'), pg_is_in_recovery(),
+            SELECT current_setting('server_version_num')::int, current_setting('wal_level'),
+                pg_is_in_recovery(),
                 quote_ident(current_user), quote_ident(current_database()),
-                (SELECT bool_or(rolsuper AND rolname = current_user OR rolreplication AND rolname = current_user
+                (SELECT bool_or(rolsuper AND rolname = current_user OR rolreplication AND rolname =
+                    current_user
                     OR rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER')) FROM pg_roles),
                 has_database_privilege(current_database(), 'CREATE'),
                 (SELECT count(*) FILTER (WHERE slot_name <> '{self._name}') FROM pg_replication_slots)
@@ -102,7 +104,10 @@ class PostgresLog(ChangeLog):
             session.execute(f"BEGIN READ WRITE; {sql}; COMMIT")
 
         whole = "pubinsert AND pubupdate AND pubdelete AND pubtruncate AND pubviaroot"
-        query = f"SELECT {whole}, pg_has_role(pubowner, 'USAGE') FROM pg_publication WHERE pubname = '{self._name}'"
+        query = (
+            f"SELECT {whole}, pg_has_role(pubowner, 'USAGE') FROM pg_publication "
+            f"WHERE pubname = '{self._name}'"
+        )
         if not (found := session.query(query)):
             write(f"CREATE PUBLICATION {self._name} WITH {_OPTIONS}")
         complete, owned = found[0] if found else (True, True)
@@ -208,14 +213,16 @@ class PostgresLog(ChangeLog):
 
     def leftovers(self, session: PostgresSession, installation: str) -> list[str]:
         rows = session.query(f"""
-            SELECT name FROM (SELECT slot_name::text FROM pg_replication_slots WHERE database = current_database()
+            SELECT name FROM (SELECT slot_name::text FROM pg_replication_slots WHERE database =
+                current_database()
                 UNION SELECT pubname::text FROM pg_publication) AS t(name)
             WHERE starts_with(name, {quote_text(_prefix(installation))})""")
         return [name for (name,) in rows]
 
     def drop(self, session: PostgresSession) -> None:
         session.query(
-            f"SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots WHERE slot_name = '{self._name}'"
+            f"SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots "
+            f"WHERE slot_name = '{self._name}'"
         )
         session.execute(f"BEGIN READ WRITE; DROP PUBLICATION IF EXISTS {self._name}; COMMIT")
 

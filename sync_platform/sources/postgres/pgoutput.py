@@ -1,4 +1,4 @@
-"""Decodes version 1 of `pgoutput`'s protocol. Rows are gathered whole, and cut into columns many at a time."""
+"""Decodes version 1 of `pgoutput`. Rows are gathered whole, and cut into columns many at a time."""
 
 from __future__ import annotations
 

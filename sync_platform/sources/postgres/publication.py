@@ -42,7 +42,8 @@ def facts_of(session: PostgresSession, publication: str, tables: Sequence[TableI
         'logged', l.relkind = 'r' AND l.relpersistence = 'p')"""
     rows = session.query(f"""
         SELECT n.nspname::text, c.relname::text, c.oid::text, c.relkind = 'p',
-            (SELECT concat(r.oid, '/', p.xmin) FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+            (SELECT concat(r.oid, '/', p.xmin) FROM pg_publication_rel r JOIN pg_publication p ON
+                p.oid = r.prpubid
                 WHERE r.prrelid = c.oid AND p.pubname = {quote_text(publication)}),
             pg_has_role(c.relowner, 'USAGE'),
             c.relkind = 'r' AND c.relhassubclass AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
