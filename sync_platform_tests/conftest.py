@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ from sync_platform_tests.servers.programs import Unavailable
 from sync_platform_tests.servers.vault import Vault
 from sync_platform_tests.thorough import thorough
 
+# In a background job SIGINT is ignored. Dagster would copy that to SIGTERM, and the servers would inherit it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 for name in ("DAGSTER_HOME", "SYNC_PLATFORM_CONF", "SYNC_PLATFORM_HOME", "VAULT_ADDR", "VAULT_TOKEN"):
     os.environ.pop(name, None)

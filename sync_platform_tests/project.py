@@ -69,7 +69,7 @@ class Outcome:
 
     def expect(self, status):
         assert self.status == status, self.err + self.out[-3000:]
-        assert "Traceback" not in self.err
+        assert "Traceback" not in self.err, self.err
         return self
 
 

@@ -14,6 +14,7 @@ from sync_platform.engine.tasks.syncing import SyncTable
 from sync_platform.state.budget import Claim
 from sync_platform.state.schema import claims
 from sync_platform_tests.project import SPLIT_FINELY, wait_until
+from sync_platform_tests.thorough import thorough
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def counting(db, user):
 
 
 @pytest.mark.parametrize(
-    ("kind", "budget"), [("pg", 1), ("pg", 2), ("pg", 3), ("mariadb", 1), ("mariadb", 3)]
+    ("kind", "budget"), [("pg", 1), thorough("pg", 2), ("pg", 3), ("mariadb", 1), thorough("mariadb", 3)]
 )
 def test_max_connections_holds_across_jobs_and_processes(project, request, kind, budget):
     db = request.getfixturevalue(kind)

@@ -9,6 +9,7 @@ from sync_platform.model.names import path_segment
 from sync_platform.model.tables import TableId
 from sync_platform_tests.databases import START
 from sync_platform_tests.project import SPLIT_FINELY, bag
+from sync_platform_tests.thorough import thorough
 
 TABLES = [
     "Center",
@@ -58,7 +59,7 @@ def test_columns_that_differ_only_in_case_keep_stable_names(project, pg):
     assert project.records("t") == [record | {"Aa": None}]
 
 
-@pytest.mark.parametrize("key", ["key", "a a", "税率", "it's 5%\"`.x"])
+@pytest.mark.parametrize("key", ["key", thorough("a a"), thorough("税率"), "税率 it's 5%\"`.x"])
 def test_a_key_with_an_awkward_name_splits_merges_and_verifies(project, db, key):
     db.execute(
         f"CREATE TABLE t ({db.quote(key)} INTEGER PRIMARY KEY, note TEXT, "

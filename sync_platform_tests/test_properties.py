@@ -8,6 +8,7 @@ import pytest
 
 from sync_platform_tests.databases import START
 from sync_platform_tests.project import SINCE_2025, bag
+from sync_platform_tests.thorough import thorough
 
 LETTERS = "aA b'\"\\%_,\n\té税🙂"
 VALUES = {
@@ -75,7 +76,7 @@ class Table:
             self.insert(self.chance.randint(1, 30))
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, thorough(2)])
 def test_targets_follow_random_edits(project, every_db, seed):
     chance = random.Random(seed)
     tables = [Table(every_db, f"t{n}", chance) for n in range(10)]

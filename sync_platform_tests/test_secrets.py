@@ -1,9 +1,16 @@
 import psutil
 import pytest
+import requests
+import yaml
 
 from sync_platform import build_definitions
-from sync_platform_tests.project import SPLIT_FINELY
+from sync_platform.config.urls import parse_url
+from sync_platform.engine import rounds
+from sync_platform.spark.session import analyzed_plan
+from sync_platform_tests.databases import through_jdbc
+from sync_platform_tests.project import CDC, SPLIT_FINELY
 from sync_platform_tests.servers.server import free_port
+from sync_platform_tests.test_api import serving
 
 PASSWORD = "pl@nted/Pa55w0rd"
 
@@ -50,18 +57,36 @@ def test_a_password_comes_from_vault(project, guarded, vault, version, monkeypat
     assert len(build_definitions(project.conf).resolve_all_asset_specs()) == 1
 
 
-def test_a_password_shows_nowhere(project, guarded, pg):
-    secret = project.folder.parent / "password"
-    secret.write_text(PASSWORD + "\n")
-    guarded(f"${{file:{secret}}}", {"orders": None, "bad": {"where": "1 / 0 = 1"}})
+def test_a_password_shows_nowhere(project, guarded, pg, vault, monkeypatch):
+    vault.client().secrets.kv.v2.create_or_update_secret("planted", {"pw": PASSWORD})
+    monkeypatch.setenv("VAULT_TOKEN", vault.token)
+    project.engine(vault={"address": vault.address}, api={"table-metrics": True})
+    reference, plans, map_lanes = "${vault:secret/planted#pw}", [], rounds.map_lanes
+
+    def explained(*arguments, **columns):
+        plans.append(analyzed_plan(rows := map_lanes(*arguments, **columns)))
+        return rows
+
+    monkeypatch.setattr(rounds, "map_lanes", explained)
+    guarded(reference, {"orders": CDC, "bad": {"where": "1 / 0 = 1"}})
+    url = yaml.safe_load((project.conf / "jobs/shop.yaml").read_text())["source"]["url"]
+    pg.execute(f"ALTER ROLE {parse_url(url, project.folder).user} SUPERUSER")
+    sink = {"type": "database", "url": url, "password": reference, "schema": "copy"}
+    source = through_jdbc(pg, url) | {"password": reference}
+    project.job(pg, {"public.orders": None, "public.bad": {"where": "nope"}}, "jdbc", source, sink=sink)
+    first = project.call("run", "jdbc", status=1)
     run = project.paused_at("split-staged")
     seen = [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
     project.release("split-staged")
-    outcomes = [run.wait().expect(1), project.verify(status=1), project.call("status", status=1)]
+    outcomes = [first, run.wait().expect(1), project.verify(status=1), project.call("status", status=1)]
     project.arm("file-staged", "kill")
     outcomes.append(project.run(status=1))
-    pg.execute(f"REVOKE CONNECT ON DATABASE {pg.name} FROM PUBLIC")
-    outcomes.append(project.run(status=1))
+    pg.execute(f"ALTER ROLE {parse_url(url, project.folder).user} NOLOGIN")
+    outcomes += [project.call(*words, status=1) for words in (["run", "shop"], ["run", "jdbc"], ["check"])]
+    with serving(project) as api:
+        seen += [requests.get(api + path).text for path in ("/metrics", "/live", "/finished-jobs")]
+    assert plans and "sync_platform_table_failed" in seen[-3] and "FAILED" in seen[-1]
+    seen += plans
     seen += [outcome.out + outcome.err for outcome in outcomes]
     stored = [
         path

@@ -105,7 +105,9 @@ def main() -> None:
     # Importing Dagster and PySpark makes a million objects, which the default would sweep again and again.
     gc.set_threshold(200_000, 50, 100)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell has its background jobs ignore SIGINT, and Dagster would then have them ignore SIGTERM too.
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
     logging.getLogger("sync_platform").propagate = False
     code = execute(sys.argv[1:])
     gc.freeze()

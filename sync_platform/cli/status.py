@@ -113,7 +113,7 @@ def _frame(views: Sequence[JobView]) -> None:
     shown = tables[: max(5, height - len(views) - 5)]
     rows = [[name, *_row(_entry(table, None))] for name, table in shown]
     for row, (_, table) in zip(rows, shown, strict=True):
-        row[-1] = (table.status.error or row[-1] or "")[: max(20, width - 75)]
+        row[-1] = (table.status.error or row[-1] or "")[: max(40, width - 75)]
     print()
     display.print_table(["Job", *_HEADINGS[:-1], "Position or last error"], rows)
     if len(tables) > len(shown):

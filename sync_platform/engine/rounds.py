@@ -116,8 +116,8 @@ class Rounds:
             outcomes = self._round(pending, reserved)
             if any(isinstance(result, Unreachable) and not result.retryable for _, result in outcomes):
                 # The password may have been rotated since it was read.
-                before = self.context.source.address
-                if self.renewed(refused=True).source.address != before:
+                before = set(self.context.secrets)
+                if set(self.renewed(refused=True).secrets) != before:
                     outcomes = [pair for pair in outcomes if not isinstance(pair[1], Unreachable)]
             refusals = [result for _, result in outcomes if isinstance(result, ConnectionsExhausted)]
             if len(refusals) < len(outcomes):

@@ -22,7 +22,9 @@ from sync_platform.model.positions import Checkpoint, SavedTable, Savepoint
 from sync_platform.model.tables import TableId
 from sync_platform.sinks.base import Change, Sink
 from sync_platform.state.checkpoints import Restoring
-from sync_platform.state.leases import lease, lease_available
+from sync_platform.state.leases import lease, lease_available, unheld
+
+_PATIENCE_SECONDS = 2.0
 
 
 def _folder(job: Job, name: str) -> str:
@@ -137,7 +139,11 @@ def _put_back(step: Step, sink: Sink, folder: str, saved: SavedTable, epoch: int
 
 def delete(step: Step, name: str) -> None:
     job = step.job
+    # A follower takes the lease for a moment in each round.
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     step.holder.wait(0)
+    while not unheld(step.platform.state, [savepoints_lease(job)]) and time.monotonic() < deadline:
+        step.holder.wait()
     with lease_available(step.holder, [savepoints_lease(job)]) as (taken, _):
         if not taken:
             raise SyncError(

@@ -66,6 +66,7 @@ class Step:
         """With the credentials that hold now. If the last ones were `refused`, they are read again."""
         if refused:
             self.platform.secrets.forget()
+            return self.context(context.request)
         source = self.catalog.source(self.job)
         return replace(context, source=source, secrets=tuple(self.platform.secrets.known))
 
@@ -139,7 +140,7 @@ class Step:
             except SyncError as error:
                 failures += 1
                 refused = isinstance(error, Unreachable) and not error.retryable
-                rotated = refused and self.renewed(context, True).source.address != context.source.address
+                rotated = refused and set(self.renewed(context, True).secrets) != set(context.secrets)
                 if not (error.retryable or rotated) or failures == TRIES:
                     raise
             back_off(failures)

@@ -161,7 +161,7 @@ class Health:
                     check_owner(context.owner, target.head(), target.location)
                     if self._spark_works and (refusal := transforms.refusal(spec)):
                         raise refusal
-                except SyncError as error:
+                except (SyncError, OSError) as error:
                     errors[spec.id] = error
             if logged := [
                 spec for spec in specs.values() if spec.settings.mode == "cdc" and spec.id not in errors

@@ -68,7 +68,7 @@ class Secrets:
 
     def only_refers(self, url: str, password: str | None) -> bool:
         """Whether a source's settings can be stored, because they spell out no password."""
-        bare = _PASSWORD_REFERENCE.sub(r"\1\3", url)
+        bare = _PASSWORD_REFERENCE.sub(r"\1\3", url).replace(":@", "@")
         spelled = redact(bare) != bare or (password and not _REFERENCE.fullmatch(password))
         return not spelled
 

@@ -81,6 +81,8 @@ class Vault:
             ) from None
         except exceptions.VaultDown:
             raise Unreachable(f"{vault} is sealed or down", "Unseal it.", True) from None
+        except (KeyError, TypeError):
+            raise SyncError(f"{vault} does not answer as Vault does", "Check vault.address.") from None
         except requests.exceptions.SSLError:
             raise Unreachable(
                 f"{vault} has a certificate that is not trusted", "Set vault.ca-cert."

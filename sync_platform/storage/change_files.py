@@ -49,7 +49,12 @@ class ChangeFiles:
         """The highest segment number in use, and its manifest unless that is damaged."""
         for path in self._manifests()[-1:]:
             with suppress(Damaged):
-                manifest = documents.load(Manifest, self.store.read(path), f"{self.store.url}/{path}")
+                try:
+                    data = self.store.read(path)
+                except FileNotFoundError:
+                    # A capture has just published the next one.
+                    return self.newest()
+                manifest = documents.load(Manifest, data, f"{self.store.url}/{path}")
                 return manifest.segment, manifest
             return int(path.rpartition("/")[2].removesuffix(".json")), None
         return 0, None

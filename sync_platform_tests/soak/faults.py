@@ -1,6 +1,7 @@
 """Breaks runs at random while the source is written to: python -m sync_platform_tests.soak.faults
 
-After each fault, no target may hold a key twice. After the next run, every target must equal its source.
+After each fault, no target may hold a key twice, or half of a transaction. After the next run, every target
+must equal its source. With `--cdc`, every table is captured, and three runs in ten make first copies.
 """
 
 import argparse
@@ -16,37 +17,41 @@ from pathlib import Path
 
 import psutil
 import psycopg
+import pymysql
 
 from sync_platform.model.failpoints import VARIABLE
-from sync_platform_tests.databases import PostgresDatabase
-from sync_platform_tests.project import INCREMENTAL, WINDOW, Project
+from sync_platform_tests.databases import MySqlDatabase, PostgresDatabase
+from sync_platform_tests.project import CDC, INCREMENTAL, WINDOW, Project
+from sync_platform_tests.servers.mysql import MariaDB, MySQL
 from sync_platform_tests.servers.postgres import Postgres
 
 TABLES = {"large_full": {}, "large_incremental": INCREMENTAL, "events": WINDOW}
 TABLES |= {f"small{n}": INCREMENTAL if n % 2 else {} for n in range(6)}
+SERVERS = {"postgres": Postgres, "mariadb": MariaDB, "mysql": MySQL}
 FAULTS = {"run": 6, "worker": 4, "connection": 4, "source": 3, "disk": 3, "server": 2}
 """With their weights. A new Spark server takes longest."""
 
 
 @contextmanager
-def writing(db, seed):
+def writing(db, tables, seed):
     """Transactions of several statements, so that some are always open while a run reads."""
     done, chance = threading.Event(), random.Random(seed)
 
     def write():
         while not done.wait(0.01):
-            with suppress(psycopg.Error), db.connect() as connection:
+            with suppress(psycopg.Error, pymysql.Error), db.connect() as connection:
                 while not done.is_set():
-                    table = chance.choice(list(TABLES))
-                    some = f"id = {chance.randint(1, 20_000 if 'large' in table else 200)}"
-                    with connection.transaction():
-                        connection.execute(f"INSERT INTO {table} (note) VALUES ('new')")
-                        connection.execute(
-                            f"UPDATE {table} SET note = md5(random()::text), at = now() WHERE {some}"
-                        )
-                        if not TABLES[table]:
-                            connection.execute(f"DELETE FROM {table} WHERE {some} + 1")
-                        time.sleep(chance.random() * 0.05)
+                    table, execute = chance.choice(list(tables)), connection.cursor().execute
+                    number = chance.randint(1, 20_000 if "large" in table else 200)
+                    some = f"note NOT IN ('first', 'last') AND id = {number}"
+                    execute("BEGIN")
+                    execute(f"INSERT INTO {table} (note) VALUES ('first')")
+                    execute(f"UPDATE {table} SET note = '{chance.random()}', at = now() WHERE {some}")
+                    if tables[table] in ({}, CDC):
+                        execute(f"DELETE FROM {table} WHERE {some} + 1")
+                    time.sleep(chance.random() * 0.05)
+                    execute(f"INSERT INTO {table} (note) VALUES ('last')")
+                    execute("COMMIT")
 
     threads = [threading.Thread(target=write) for _ in range(2)]
     for thread in threads:
@@ -82,9 +87,7 @@ def strike(fault, project, db, run, chance, real_disk):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
     elif fault == "connection":
-        db.execute(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'sync_platform'"
-        )
+        db.cut_connections()
     elif fault == "source":
         db.server.kill()
         db.server.start()
@@ -97,7 +100,8 @@ def strike(fault, project, db, run, chance, real_disk):
         project.arm(chance.choice(["file-staged", "files-placed", "stamp-written"]), "disk-full")
 
 
-def soak(rounds, seed):
+def soak(rounds, seed, cdc):
+    tables = dict.fromkeys(TABLES, CDC) if cdc else TABLES
     chance, outcomes = random.Random(seed), Counter()
     with ExitStack() as stack:
         project = Project(Path(stack.enter_context(tempfile.TemporaryDirectory())))
@@ -105,35 +109,37 @@ def soak(rounds, seed):
         stack.callback(project.call, "spark", "stop")
         stack.callback(project.close)
         os.environ[VARIABLE] = str(project.failpoints)
-        db = stack.enter_context(PostgresDatabase(stack.enter_context(Postgres())))
+        server = stack.enter_context(SERVERS[cdc or "postgres"]())
+        db = stack.enter_context(
+            (PostgresDatabase if isinstance(server, Postgres) else MySqlDatabase)(server)
+        )
         for table in TABLES:
-            db.execute(
-                f"CREATE TABLE {table} (id serial PRIMARY KEY, note text, at timestamptz DEFAULT now())"
-            )
-            db.execute(
-                f"INSERT INTO {table} (note) "
-                f"SELECT n FROM generate_series(1, {20_000 if 'large' in table else 200}) n"
-            )
+            at = "timestamptz" if db.schema == "public" else "datetime"
+            db.execute(f"CREATE TABLE {table} (id serial PRIMARY KEY, note text, at {at} DEFAULT now())")
+            values = ", ".join(f"('{n}')" for n in range(20_000 if "large" in table else 200))
+            db.execute(f"INSERT INTO {table} (note) VALUES {values}")
         partitions = {"start": time.strftime("%Y-%m-%d", time.gmtime())}
         project.job(
-            db, TABLES, source={"split-size": 400_000}, checkpoint={"interval": 20}, partitions=partitions
+            db, tables, source={"split-size": 400_000}, checkpoint={"interval": 20}, partitions=partitions
         )
         project.engine(cleanup={"orphan-grace-minutes": 0})
         project.run()
         for number in range(1, rounds + 1):
             (fault,) = chance.choices(list(FAULTS), list(FAULTS.values()))
-            with writing(db, chance.random()):
+            with writing(db, tables, chance.random()):
                 run = project.paused_at("lease-taken", "run", "shop", *["--resync"] * (chance.random() < 0.3))
                 project.release("lease-taken")
-                time.sleep(chance.random() * 1.2)
+                time.sleep(chance.random() * (3 if cdc else 1.2))
                 in_time = run.process.is_alive()
                 strike(fault, project, db, run, chance, real_disk)
                 status = run.wait().status
             for armed in (project.lake / "filler", *project.failpoints.iterdir()):
                 armed.unlink(missing_ok=True)
             for table in TABLES:
-                ids = project.delta(table).to_pyarrow_table(columns=["id"])["id"]
+                ids, notes = project.delta(table).to_pyarrow_table(columns=["id", "note"]).columns
                 assert len(ids) == len(ids.unique()) > 0, table
+                if cdc:
+                    assert notes.to_pylist().count("first") == notes.to_pylist().count("last"), table
             if number % 10 == 0:
                 project.call("cleanup")
             project.run()
@@ -150,4 +156,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--cdc", choices=SERVERS, help="capture every table, from this database")
     soak(**vars(parser.parse_args()))

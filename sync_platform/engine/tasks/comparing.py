@@ -152,7 +152,7 @@ class HashFunction(LaneFunction):
                 assert isinstance(work, SourceSide | TargetSide)
                 waiting: list[pa.Table] = []
                 try:
-                    for table in work.perform(lane):
+                    for table in filter(len, work.perform(lane)):
                         waiting.append(table)
                         if sum(map(len, waiting)) >= _ROWS_PER_PARCEL:
                             yield _parcels(work.comparison, waiting)

@@ -137,9 +137,11 @@ class MySqlSession(SqlSession):
             name = self.quote(column.name)
             value = name
             if column.type in types.FLOATS:
-                # The second term has the digits that MySQL leaves out of a long double's text.
-                number = number_of(column, name)
-                value = f"CONCAT({number}, '/', {number} - CONCAT({number}))"
+                # As a mantissa and an exponent. MySQL prints a double slowly, and cuts a long one short.
+                exponent = f"GREATEST(FLOOR(LOG2(ABS({name}) + 5e-324)) - 53, -1074)"
+                value = (
+                    f"CONCAT(CAST({name} / POW(2, {exponent}) AS SIGNED), '/', CAST({exponent} AS SIGNED))"
+                )
             # A checksum per text column avoids mixing collations, and ends each value unambiguously.
             value = f"CRC32({value})" if column.type in ("string", "binary") else value
             parts.append(f"IFNULL({value}, 'n')" if column.nullable else value)
