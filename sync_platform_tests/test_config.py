@@ -1,5 +1,7 @@
 import io
+import shutil
 import stat
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -21,7 +23,7 @@ BOMB = "".join(f"  a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n i
 @pytest.fixture
 def bare(tmp_path):
     project = Project(tmp_path)
-    project.home.rmdir()
+    shutil.rmtree(project.home)
     return project
 
 
@@ -67,8 +69,8 @@ def load(project, text, name="shop.yaml"):
             ":3: source.password: The environment variable NOT_SET",
         ),
         (
-            HEAD.replace("sqlite:///", "oracle://u:hunter2@h/"),
-            ":2: source.url: There is no source for 'oracle'",
+            HEAD.replace("sqlite:///", "orakel://u:hunter2@h/"),
+            ":2: source.url: There is no source for 'orakel'",
         ),
         (HEAD.replace("sqlite:///", ""), ":2: source.url: This is not a database URL"),
         (HEAD.replace("lake", "ftp://lake"), ":4: sink.path: ftp:// is not a known kind of storage"),
@@ -159,7 +161,7 @@ def test_urls_as_people_paste_them(url, password, monkeypatch):
     monkeypatch.setenv("PASSWORD", "a%41@#/:")
     address = Secrets(Path()).address(url)
     assert (str(address), address.password) == ("postgresql://me@db:5/shop", password)
-    assert parse_url(address.render(with_password=True), Path()) == address
+    assert parse_url(address.render(with_password=True), Path()) == replace(address, driver="")
 
 
 def test_a_seatunnel_file_loads_with_one_warning(bare):

@@ -131,3 +131,14 @@ def test_two_tables_cannot_become_one(project, pg, sqlite):
     pg.execute("CREATE SCHEMA other; CREATE TABLE t (id int); CREATE TABLE other.t (id int)")
     project.job(pg, sink=into(sqlite))
     assert "would be one table in the sink" in project.run(status=2).err
+
+
+def test_staged_rows_that_a_crash_emptied_are_read_again(project, sqlite, pg):
+    sqlite.orders()
+    project.job(sqlite, sink=into(pg, schema="public"))
+    run = project.paused_at("file-staged")
+    ((staged,),) = pg.query("SELECT tablename FROM pg_tables WHERE starts_with(tablename, '_sync_staged')")
+    pg.execute(f"TRUNCATE {staged}")
+    project.release("file-staged")
+    run.wait().expect(0)
+    assert_same(sqlite, pg, "orders")

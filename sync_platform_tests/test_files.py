@@ -29,6 +29,8 @@ SAVED_AS = {
     "tabs": 'id\tname\n007\t"Zoë, ""Z"""\n8\t\n'.encode(),
     "declared": ("sep=,\n" + CLEAN).encode(),
     "padded_header": CLEAN.replace("id,name", " id , name ").encode(),
+    "spaced": CLEAN.replace(",n", ", n").replace(',"', ', "').encode(),
+    "trailing_separator": CLEAN.replace("\n", ",\n").encode(),
     "gzipped": gzip.compress(CLEAN.encode()),
 }
 REFUSED = {
@@ -37,6 +39,9 @@ REFUSED = {
     "short": ((CLEAN + "9\n").encode(), "short.csv:4 has 1 values"),
     "open_quote": ((CLEAN + '9,"a\n10,b\n').encode(), "Close the quote"),
     "twice": (b"id,id\n1,2\n", "two columns named 'id'"),
+    "titled": (("Report,\n" + CLEAN).encode(), "set `skip-lines`"),
+    "two_headers": (b"Who,,What\nid,name,price\n", "column 2 has no name"),
+    "failed_export": (b"", "files are empty"),
     "sheet": (b"PK\x03\x04rest", "a spreadsheet"),
 }
 
@@ -66,6 +71,13 @@ def test_csv_as_people_save_it_reads_the_same_or_is_refused_by_name(project, fol
         ], name
     for name, (_, message) in REFUSED.items():
         assert message in tables[name]["error"] and not list(project.path(name).glob("_delta_log/*")), name
+
+
+def test_options_name_the_encoding_and_a_title(project, folder):
+    (folder / "t.csv").write_bytes(("Report\n" + CLEAN).encode("cp1252"))
+    project.job(project.db, source={"options": {"encoding": "cp1252", "skip-lines": 1}})
+    project.run()
+    assert without_part(project, "t") == bag([("007", 'Zoë, "Z"'), ("8", None)])
 
 
 def test_parquet_and_json_lines_keep_every_value(project, folder):

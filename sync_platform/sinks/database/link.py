@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,7 +17,10 @@ from sync_platform.model.values import Cells
 
 MARK = "sync_platform owner: "
 """Starts the comment on each table that we made."""
+POSITIONS = "_sync_positions"
 FETCH_ROWS = 5000
+Linked = Callable[[], AbstractContextManager["Link"]]
+"""Gives the connection for a block, and turns the driver's errors into ours. Blocks may nest."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Link(ABC):
     def __init__(self, address: Address) -> None:
         self.address = address
         self._connection: Any = None
+        self._prepared: set[str] = set()
 
     @abstractmethod
     def _connect(self) -> Any: ...
@@ -79,6 +83,9 @@ class Link(ABC):
         cursor.execute(sql)
         return list(cursor.fetchall())
 
+    def count(self, table: str) -> int:
+        return int(self.query(f"SELECT count(*) FROM {table}")[0][0])
+
     @abstractmethod
     def stream(self, sql: str) -> Iterator[tuple[Any, ...]]: ...
 
@@ -107,6 +114,15 @@ class Link(ABC):
 
     def table(self, schema: str, name: str) -> str:
         return f"{self.quote(schema)}.{self.quote(name)}"
+
+    def prepare(self, schema: str) -> None:
+        """Makes the schema, and its table of positions."""
+        if schema not in self._prepared and not self.existing(schema, POSITIONS):
+            self.create_schema(schema)
+            name, stamp = self.column_type("string", 1), self.column_type("string", 0)
+            columns = f"name {name}, version bigint, stamp {stamp}, PRIMARY KEY (name)"
+            self.execute(f"CREATE TABLE IF NOT EXISTS {self.table(schema, POSITIONS)} ({columns})")
+        self._prepared.add(schema)
 
     def create_schema(self, schema: str) -> None:  # noqa: B027
         pass

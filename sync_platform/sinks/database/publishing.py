@@ -120,7 +120,7 @@ class Publication:
             empty = empty and not layer.files
         if change.replace and self._existing and self.keeps_old_rows:
             self._drop_others([file for layer in layers for file in layer.files])
-            grown = link.query(f"SELECT count(*) FROM {self._table}")[0][0]
+            grown = link.count(self._table)
         if self._last:
             link.execute(self._last)
         return grown

@@ -24,6 +24,7 @@ _NOT_TEXT = {
     b"PAR1": "a Parquet file",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
 }
+_HEADER_FIRST = "If other lines are above the header, set `skip-lines` in the source's `options`."
 _JSON_ROWS = 20_000
 _JSON_BYTES = 4 << 20
 
@@ -65,11 +66,15 @@ def _table(names: list[str], rows: Iterator[tuple[str | None, ...]]) -> Iterator
 
 
 def _header(cells: list[str], name: str) -> list[str]:
-    names = [cell.strip() or f"column{n + 1}" for n, cell in enumerate(cells)]
+    names = [cell.strip() for cell in cells]
+    while len(names) > 1 and not names[-1]:
+        names.pop()
+    # A data frame's index has no name.
+    names[0] = names[0] or "column1"
+    if "" in names:
+        raise SyncError(f"{name}: column {names.index('') + 1} has no name in the header", _HEADER_FIRST)
     if repeated := next((column for column in names if names.count(column) > 1), None):
-        raise SyncError(
-            f"{name} has two columns named {repeated!r}", "Rename one. The first line must be a header."
-        )
+        raise SyncError(f"{name} has two columns named {repeated!r}", f"Rename one. {_HEADER_FIRST}")
     return names
 
 
@@ -77,7 +82,10 @@ def read_csv(file: IO[bytes], name: str, options: Mapping[str, str]) -> Iterator
     """The first table is empty, and has the columns. An empty value is NULL."""
     csv.field_size_limit(2**31 - 1)
     with _lines(file, name, options) as lines:
-        skipped, first = next(((n, line) for n, line in enumerate(lines) if line.strip()), (0, None))
+        above = int(options.get("skip-lines", 0))
+        skipped, first = next(
+            ((n, line) for n, line in enumerate(lines) if n >= above and line.strip()), (0, None)
+        )
         delimiter = options.get("delimiter")
         if first and (declared := re.fullmatch(r'"?sep=(.)"?\s*', first)):
             skipped, first, delimiter = skipped + 1, next(lines, None), declared[1]
@@ -86,7 +94,9 @@ def read_csv(file: IO[bytes], name: str, options: Mapping[str, str]) -> Iterator
         if first.startswith("```"):
             raise SyncError(f"{name} starts with a Markdown fence", "Remove the fence around the text.")
         delimiter = delimiter or max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", first).count)
-        reader = csv.reader(chain([first], lines), delimiter=delimiter.replace("\\t", "\t"), strict=True)
+        delimiter = delimiter.replace("\\t", "\t")
+        padded = first.count(f"{delimiter} ") == first.count(delimiter) > 0
+        reader = csv.reader(chain([first], lines), delimiter=delimiter, skipinitialspace=padded, strict=True)
 
         def rows() -> Iterator[tuple[str | None, ...]]:
             blanks = 0
@@ -98,8 +108,8 @@ def read_csv(file: IO[bytes], name: str, options: Mapping[str, str]) -> Iterator
                     raise SyncError(
                         f"{name}:{reader.line_num + skipped} has {len(cells)} values, and "
                         f"its header has {len(names)}",
-                        f"Mend the line, with quotes around a value that holds {delimiter!r}. "
-                        f"The header must come first.",
+                        f"Mend the line, with quotes around a value that holds "
+                        f"{delimiter!r}. {_HEADER_FIRST}",
                     )
                 # With one column, an empty line is how a NULL is written.
                 yield from [(None,)] * (blanks if len(names) == 1 else 0)
@@ -107,9 +117,7 @@ def read_csv(file: IO[bytes], name: str, options: Mapping[str, str]) -> Iterator
                 yield tuple(cell or None for cell in cells[: len(names)])
 
         try:
-            names = json.loads(options["names"]) if "names" in options else _header(next(reader), name)
-            for _ in range(int(options.get("skip", 0))):
-                next(reader, None)
+            names = _header(next(reader), name)
             yield from _table(names, rows())
         except csv.Error as error:
             remedy = 'Close the quote. Inside one, write " twice.'

@@ -31,7 +31,7 @@ _SUFFIXES = {
     "ndjson": "jsonl",
     "json": "jsonl",
 }
-_OPTIONS = ("delimiter", "encoding")
+_OPTIONS = ("delimiter", "encoding", "skip-lines")
 _WIDTHS = ("byte", "short", "integer", "long")
 
 
@@ -53,6 +53,12 @@ class FileSource(Source):
         super().__init__(address, setup)
         for name in setup.options.keys() - _OPTIONS:
             raise ConfigError(f"{name!r} is not an option for files", nearest(name, _OPTIONS))
+        if not setup.options.get("skip-lines", "0").isdecimal():
+            raise ConfigError(
+                "The option skip-lines is not a number", ("Give how many lines are above the header.")
+            )
+        if len(setup.options.get("delimiter", ",").replace("\\t", "\t")) != 1:
+            raise ConfigError("The option delimiter is not one character", "Write a tab as \\t.")
         self.store = open_store(address.verbatim, setup.storage_options, setup.base)
 
     @property
@@ -103,6 +109,8 @@ class FileSession(PartSession):
             parts = tuple(map(self._part, self._listed[listing.id]))
         except SyncError as error:
             return replace(info, error=str(error))
+        if not any(part.columns for part in parts):
+            return replace(info, error="The table's files are empty, as a failed export leaves them")
         kinds: dict[str, str] = {}
         for column in (column for part in parts for column in part.columns):
             if column.type:

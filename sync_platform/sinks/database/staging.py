@@ -1,0 +1,132 @@
+"""A target's staging tables: loading rows into them, and reading rows back from them or from the target."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from tempfile import TemporaryFile
+from typing import Any
+
+import pyarrow as pa
+
+from sync_platform.model import failpoints
+from sync_platform.model.errors import SyncError
+from sync_platform.model.names import short_hash
+from sync_platform.model.positions import RESCUED, Field, Staged
+from sync_platform.model.values import Cells, assemble, kind_of, take_apart
+from sync_platform.sinks.database import encoding
+from sync_platform.sinks.database.link import Link, Linked
+
+_ROWS_PER_BATCH, _BYTES_PER_BATCH = 50_000, 16 << 20
+
+
+def kinds_of(fields: Sequence[Field]) -> str:
+    """What a table's `Staged.stats` holds."""
+    return json.dumps({field.name: field.type for field in fields})
+
+
+class Staging:
+    def __init__(self, linked: Linked, schema: str, name: str) -> None:
+        self._linked = linked
+        self._schema = schema
+        self._prefix = f"_sync_staged_{short_hash(name, 12)}_"
+
+    def stage(self, tables: Iterable[pa.Table]) -> tuple[Staged, ...]:
+        name = f"{self._prefix}{int(time.time())}_{os.urandom(6).hex()}"
+        fields: list[Field] = []
+        count = size = rescued = 0
+        try:
+            # The connection is taken for each batch, since the batches may be coming through it.
+            for table in filter(len, tables):
+                with self._linked() as link:
+                    if not fields:
+                        fields = [
+                            Field(f.name, "", str(kind_of(f.type))) for f in table.schema if f.name != RESCUED
+                        ]
+                        self._create(link, name, [*fields, Field(RESCUED, "", "string")])
+                    cells = take_apart(table, fields)
+                    stored = assemble({f.name: _encoded(link, cells[f.name], f.type) for f in fields})
+                    link.load(link.table(self._schema, name), stored)
+                count, size = count + table.num_rows, size + table.nbytes
+                if RESCUED in stored.column_names:
+                    rescued += table.num_rows - stored[RESCUED].null_count
+            if fields:
+                failpoints.reach("file-staged")
+        except BaseException:
+            with suppress(SyncError):
+                self.drop([name] if fields else [])
+            raise
+        return (Staged(name, count, size, kinds_of(fields), rescued),) if fields else ()
+
+    def _create(self, link: Link, name: str, fields: Sequence[Field]) -> None:
+        link.prepare(self._schema)
+        columns = ", ".join(f"{link.quote(field.name)} {link.column_type(field.type, 0)}" for field in fields)
+        link.execute(f"{link.staging} {link.table(self._schema, name)} ({columns})")
+
+    def _own(self, files: Iterable[Staged]) -> list[Staged]:
+        return [file for file in files if file.name.startswith(self._prefix)]
+
+    def holds(self, files: Iterable[Staged]) -> bool:
+        with self._linked() as link:
+            own, present = self._own(files), set(link.tables(self._schema, self._prefix))
+            return all(file.name in present for file in own) and self.are_whole(link, own)
+
+    def are_whole(self, link: Link, files: Iterable[Staged]) -> bool:
+        """PostgreSQL empties an unlogged table after a crash."""
+        return all(link.count(link.table(self._schema, file.name)) == file.rows for file in files)
+
+    def drop(self, names: Iterable[str]) -> None:
+        if own := [name for name in names if name.startswith(self._prefix)]:
+            with self._linked() as link:
+                for name in own:
+                    link.execute(f"DROP TABLE IF EXISTS {link.table(self._schema, name)}")
+
+    def older_than(self, moment: float) -> list[str]:
+        with self._linked() as link:
+            return [
+                name for name in link.tables(self._schema, self._prefix) if int(name.split("_")[-2]) < moment
+            ]
+
+    def scan(self, file: Staged, fields: Sequence[Field], join: str = "") -> Iterator[pa.Table]:
+        """By way of a local file, which leaves the one connection free for the caller."""
+        kinds = json.loads(file.stats) | ({RESCUED: "string"} if file.rescued else {})
+        wanted, batches = {RESCUED, *(field.name for field in fields)}, 0
+        with TemporaryFile() as spool:
+            with self._linked() as link:
+                existing = link.existing(self._schema, file.name)
+                present = [name for name in kinds if existing is None or link.fit(name) in existing.columns]
+                names = [name for name in present if name in wanted] or present[:1]
+                columns = ", ".join(f"t.{link.quote(name)}" for name in names)
+                found = link.stream(
+                    f"SELECT {columns} FROM {link.table(self._schema, file.name)} AS t {join}"
+                )
+                for batch in _batches(found):
+                    pairs = zip(batch, map(kinds.get, names), strict=True)
+                    pickle.dump(
+                        pa.table([encoding.decode(v, k, link.stored(k)) for v, k in pairs], names), spool
+                    )
+                    batches += 1
+            spool.seek(0)
+            for _ in range(batches):
+                yield assemble(take_apart(pickle.load(spool), fields))
+
+
+def _encoded(link: Link, cells: Cells, kind: str) -> Cells:
+    cells = link.holdable(cells, kind)
+    return Cells(encoding.encode(cells.array, kind, link.stored(kind)), cells.rescued)
+
+
+def _batches(found: Iterator[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]]:
+    batch, size = [], 0
+    for row in found:
+        batch.append(row)
+        size += sum(len(value) for value in row if isinstance(value, str | bytes))
+        if len(batch) >= _ROWS_PER_BATCH or size >= _BYTES_PER_BATCH:
+            yield list(zip(*batch, strict=True))
+            batch, size = [], 0
+    if batch:
+        yield list(zip(*batch, strict=True))
