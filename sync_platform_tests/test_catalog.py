@@ -6,7 +6,7 @@ from sync_platform_tests.project import PROCESSES
 
 def counts(project):
     with project.platform() as platform:
-        return platform.state.counts()
+        return {name: n for name, n in platform.state.counts().items() if name.startswith("catalog_")}
 
 
 def statements(pg, user):

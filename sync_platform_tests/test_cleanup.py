@@ -138,10 +138,11 @@ def test_compaction_joins_files_checkpoints_the_log_and_keeps_the_position(proje
     sqlite.orders()
     project.job(sqlite, {"orders": INCREMENTAL})
     project.engine(**NO_GRACE)
-    for n in range(21, 32):
+    for n in range(21, 35):
         sqlite.insert("orders", [(n, "new", START + timedelta(n))])
         project.run()
-    assert len(project.delta("orders").file_uris()) == 11
+    # The sixth and eleventh commits each joined the five tiny files before them.
+    assert len(project.delta("orders").file_uris()) == 4
     build_definitions(project.conf).resolve_job_def(COMPACTION_JOB).execute_in_process()
     assert len(project.delta("orders").file_uris()) == 1
     assert "Delta log entries before a checkpoint" in reasons(project)

@@ -20,8 +20,9 @@ def key(table, schema="main"):
 
 def tick(definitions, instance, name):
     repository = definitions.get_repository_def()
-    context = dg.build_schedule_context(instance, datetime.now(UTC), repository_def=repository)
-    return repository.get_schedule_def(name).evaluate_tick(context).run_requests
+    # Left to the garbage collector, a context would put its closed instance back as Dagster's current one.
+    with dg.build_schedule_context(instance, datetime.now(UTC), repository_def=repository) as context:
+        return repository.get_schedule_def(name).evaluate_tick(context).run_requests
 
 
 def test_a_table_is_a_partitioned_asset_with_its_schema_rows_and_location(project, sqlite):

@@ -136,8 +136,8 @@ def test_the_sensor_fails_a_killed_run_cancels_its_spark_work_and_resumes_it(pro
     assert pg.sessions(user)
     definitions = build_definitions(project.conf)
     with project.instance() as instance:
-        context = dg.build_sensor_context(instance, definitions=definitions)
-        (request,) = definitions.resolve_sensor_def(RECOVERY_SENSOR).evaluate_tick(context).run_requests
+        with dg.build_sensor_context(instance, definitions=definitions) as context:
+            (request,) = definitions.resolve_sensor_def(RECOVERY_SENSOR).evaluate_tick(context).run_requests
         assert [run.status for run in instance.get_runs()] == [dg.DagsterRunStatus.FAILURE]
         wait_until(lambda: not pg.sessions(user), "the leftover task to end", 20)
         assert "was killed" in project.call("status", "shop", status=1).tables["orders"]["error"]

@@ -78,10 +78,9 @@ def test_the_sensor_restarts_a_follower_that_died_and_it_takes_no_place_in_the_q
     with project.instance() as instance:
 
         def requests(name=following.FOLLOW_SENSOR):
-            context = dg.build_sensor_context(instance, definitions=definitions)
-            return [
-                r.job_name for r in definitions.resolve_sensor_def(name).evaluate_tick(context).run_requests
-            ]
+            with dg.build_sensor_context(instance, definitions=definitions) as context:
+                tick = definitions.resolve_sensor_def(name).evaluate_tick(context)
+            return [request.job_name for request in tick.run_requests]
 
         assert requests() == ["follow_shop"]
         follower = project.start("run", "shop", "--follow")

@@ -80,7 +80,8 @@ def test_a_password_shows_nowhere(project, guarded, pg, vault, monkeypatch):
     project.release("split-staged")
     outcomes = [first, run.wait().expect(1), project.verify(status=1), project.call("status", status=1)]
     project.arm("file-staged", "kill")
-    outcomes.append(project.run(status=1))
+    outcomes.append(project.run("--resync", status=1))
+    assert project.reached("file-staged")
     pg.execute(f"ALTER ROLE {parse_url(url, project.folder).user} NOLOGIN")
     outcomes += [project.call(*words, status=1) for words in (["run", "shop"], ["run", "jdbc"], ["check"])]
     with serving(project) as api:

@@ -65,12 +65,12 @@ def test_a_scheduled_run_gets_the_rows_written_just_before_midnight(project, pg,
 
     definitions = build_definitions(project.conf)
     with project.instance() as instance:
-        context = dg.build_schedule_context(
+        with dg.build_schedule_context(
             instance, MIDNIGHT.replace(tzinfo=UTC), repository_def=definitions.get_repository_def()
-        )
-        (request,) = (
-            definitions.resolve_schedule_def("sync_shop_schedule").evaluate_tick(context).run_requests
-        )
+        ) as context:
+            (request,) = (
+                definitions.resolve_schedule_def("sync_shop_schedule").evaluate_tick(context).run_requests
+            )
         result = definitions.resolve_job_def("sync_shop").execute_in_process(
             instance=instance, tags=request.tags
         )

@@ -149,7 +149,7 @@ def soak(rounds, seed, cdc):
             print(f"{number}: {fault}; the run {ending}; every target is exact", flush=True)
     print(f"{rounds} rounds passed with seed {seed}, on a {'real' if real_disk else 'simulated'} full disk")
     for (fault, ending), count in sorted(outcomes.items()):
-        print(f"  {fault}: {count} runs {ending}")
+        print(f"  {fault}, and the run {ending}: {count}")
 
 
 if __name__ == "__main__":
