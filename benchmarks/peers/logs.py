@@ -69,7 +69,7 @@ def _mariadb(workload: Workload, folder: Path) -> dict[str, Reader]:
         file, offset, *_ = cursor.fetchall()[0]
 
     def raw(_: int) -> Sample:
-        program = programs.unpacked("mariadb-binlog", "mariadb-server")
+        program = programs.unpacked("mariadb-binlog", "mariadb-client")
         login = ["-h", HOST, "-P", str(server.port), "-u", server.user]
         return _timed(
             workload, [program, "--no-defaults", "-R", "--raw", *login, f"-j{offset}", file], folder
