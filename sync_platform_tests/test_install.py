@@ -36,15 +36,16 @@ def test_an_installed_package_runs_the_demo(tmp_path, route):
             run("git", *words, cwd=source)
         package = f"git+{source.as_uri()}"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-deps", package)
-    shutil.rmtree(source)
-    # The dependencies are borrowed from this environment, which spares a gigabyte of downloads.
-    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     elsewhere.mkdir()
     options = {
         "cwd": elsewhere,
         "env": {name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
     }
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+    run(*pip, "install", "--no-deps", package, **options)
+    shutil.rmtree(source)
+    # The dependencies are borrowed from this environment, which spares a gigabyte of downloads.
+    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert run(
         venv / "bin/python", "-c", "import sync_platform as p; print(p.__file__)", **options
     ).startswith(str(venv))
