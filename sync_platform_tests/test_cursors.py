@@ -134,7 +134,13 @@ def test_a_key_that_is_not_unique_or_a_misspelt_cursor_fails_the_table(project, 
 
 def test_a_merge_rewrites_only_the_files_that_hold_changed_rows(project, pg):
     pg.orders(rows=6000)
-    project.job(pg, {"orders": INCREMENTAL}, source={"split-size": 100_000})
+    # Hashes keep the files too large to be joined as tiny ones.
+    hashes = "(SELECT string_agg(md5(id || '.' || n), '') FROM generate_series(1, 40) n)"
+    pg.execute(f"CREATE TABLE wide AS SELECT id, {hashes} AS note, at FROM orders")
+    pg.execute(
+        "DROP TABLE orders; ALTER TABLE wide RENAME TO orders; ALTER TABLE orders ADD PRIMARY KEY (id)"
+    )
+    project.job(pg, {"orders": INCREMENTAL}, source={"split-size": 1_500_000})
     project.run()
     before = set(project.delta("orders").file_uris())
     pg.execute("UPDATE orders SET at = '2026-01-02' WHERE id = 5999")
