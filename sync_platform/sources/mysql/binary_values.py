@@ -50,12 +50,19 @@ def _microseconds(data: bytes) -> int:
     return int.from_bytes(data) * int(100 ** (3 - len(data)))
 
 
+@lru_cache(maxsize=4096)
+def _day_and_hour(packed: int) -> str:
+    year, month = divmod(packed >> 10, 13)
+    return f"{year:04}-{month:02}-{packed >> 5 & 31:02} {packed & 31:02}"
+
+
+@lru_cache(maxsize=4096)
+def _minute_and_second(packed: int) -> str:
+    return f":{packed >> 6:02}:{packed & 63:02}"
+
+
 def _day_and_time(packed: int) -> str:
-    year, month = divmod(packed >> 22, 13)
-    return (
-        f"{year:04}-{month:02}-{packed >> 17 & 31:02} "
-        f"{packed >> 12 & 31:02}:{packed >> 6 & 63:02}:{packed & 63:02}"
-    )
+    return _day_and_hour(packed >> 12) + _minute_and_second(packed & 4095)
 
 
 def _clock(packed: int, microseconds: int, digits: int) -> str:
@@ -68,9 +75,8 @@ def date(data: bytes) -> str:
 
 
 def datetime(data: bytes, digits: int) -> str:
-    return _day_and_time(int.from_bytes(data[:5]) & (1 << 39) - 1) + _fraction(
-        _microseconds(data[5:]), digits
-    )
+    whole = _day_and_time(int.from_bytes(data[:5]) & (1 << 39) - 1)
+    return whole + _fraction(_microseconds(data[5:]), digits) if digits else whole
 
 
 def timestamp(data: bytes, digits: int) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ipaddress
-import struct
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ _METADATA_BYTES |= dict.fromkeys(
 )
 _METADATA_BYTES |= dict.fromkeys([_VARCHAR, _BIT, _DECIMAL, _STRING], 2)
 _NAMES, _SET_LABELS, _ENUM_LABELS = 4, 5, 6
+_TEXTS = (_VARCHAR, _BLOB)
 CODECS = {"utf8mb4": "utf-8", "utf8mb3": "utf-8", "utf8": "utf-8", "ascii": "ascii", "latin1": "latin-1"}
 CODECS |= {"utf16": "utf-16-be", "ucs2": "utf-16-be", "utf16le": "utf-16-le", "utf32": "utf-32-be"}
 CODECS |= {
@@ -131,18 +131,36 @@ def _longest(kind: int, meta: bytes) -> int:
     return int.from_bytes(meta, "little") if kind == _VARCHAR else (~meta[0] & 0x30) << 4 | meta[1]
 
 
+def _column(
+    raw: Sequence[bytes | None], kind: int, meta: bytes, labels: Sequence[bytes], described: Described
+) -> pa.Array:
+    """Arrow converts what it can. Python converts the rest, each distinct value once."""
+    if kind in (_FLOAT, _DOUBLE):
+        number = pa.float32() if kind == _FLOAT else pa.float64()
+        return pa.array(raw, pa.binary(number.byte_width)).view(number).cast(pa.float64())
+    if (size := _INTEGERS.get(kind)) in (1, 2, 4, 8):
+        name = "uint" if "unsigned" in described.column.native else "int"
+        return pa.array(raw, pa.binary(size)).view(f"{name}{8 * size}").cast(f"{name}64")
+    array = pa.array(raw, pa.binary())
+    if (
+        kind in _TEXTS
+        and described.column.type != "binary"
+        and CODECS.get(described.charset or "") == "utf-8"
+    ):
+        return array.cast(pa.string())
+    convert, converted = _converter(kind, meta, labels, described)
+    encoded = array.dictionary_encode()
+    return pa.array(map(convert, encoded.dictionary.to_pylist()), converted).take(encoded.indices)
+
+
 def _converter(
     kind: int, meta: bytes, labels: Sequence[bytes], described: Described
 ) -> tuple[Callable[[bytes], Any], pa.DataType]:
-    native = described.column.native
     if kind in _INTEGERS:
-        signed = "unsigned" not in native
+        signed = "unsigned" not in described.column.native
         return partial(
             int.from_bytes, byteorder="little", signed=signed
         ), pa.int64() if signed else pa.uint64()
-    if kind in (_FLOAT, _DOUBLE):
-        unpack = struct.Struct("<f" if kind == _FLOAT else "<d").unpack
-        return lambda data: unpack(data)[0], pa.float64()
     if kind == _YEAR:
         return lambda data: data[0] and 1900 + data[0], pa.int64()
     if described.column.type == "binary":
@@ -238,8 +256,7 @@ class TableMap:
         columns = {}
         for name, column, raw in zip(self.names, self._columns, zip(*rows, strict=True), strict=True):
             if name in wanted:
-                convert, kind = _converter(*column, wanted[name])
-                columns[name] = pa.array([None if data is None else convert(data) for data in raw], kind)
+                columns[name] = _column(raw, *column, wanted[name])
         return Changes(
             self.table, pa.array(list(operations), pa.int8()), pa.array(times, pa.int64()), columns
         )
