@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sync_platform.model.changes import Changes
 from sync_platform.model.tables import Column, TableId
@@ -131,6 +132,14 @@ def _longest(kind: int, meta: bytes) -> int:
     return int.from_bytes(meta, "little") if kind == _VARCHAR else (~meta[0] & 0x30) << 4 | meta[1]
 
 
+def _integers(raw: Sequence[bytes | None], size: int, name: str) -> pa.Array:
+    if size == 3:
+        # Arrow has no integer of this size, so each is read with a zero byte below it.
+        shifted = _integers([value and b"\0" + value for value in raw], 4, name)
+        return pc.divide(shifted, 256).cast(f"{name}64")
+    return pa.array(raw, pa.binary(size)).view(f"{name}{8 * size}").cast(f"{name}64")
+
+
 def _column(
     raw: Sequence[bytes | None], kind: int, meta: bytes, labels: Sequence[bytes], described: Described
 ) -> pa.Array:
@@ -138,9 +147,8 @@ def _column(
     if kind in (_FLOAT, _DOUBLE):
         number = pa.float32() if kind == _FLOAT else pa.float64()
         return pa.array(raw, pa.binary(number.byte_width)).view(number).cast(pa.float64())
-    if (size := _INTEGERS.get(kind)) in (1, 2, 4, 8):
-        name = "uint" if "unsigned" in described.column.native else "int"
-        return pa.array(raw, pa.binary(size)).view(f"{name}{8 * size}").cast(f"{name}64")
+    if size := _INTEGERS.get(kind):
+        return _integers(raw, size, "uint" if "unsigned" in described.column.native else "int")
     array = pa.array(raw, pa.binary())
     if (
         kind in _TEXTS
@@ -156,11 +164,6 @@ def _column(
 def _converter(
     kind: int, meta: bytes, labels: Sequence[bytes], described: Described
 ) -> tuple[Callable[[bytes], Any], pa.DataType]:
-    if kind in _INTEGERS:
-        signed = "unsigned" not in described.column.native
-        return partial(
-            int.from_bytes, byteorder="little", signed=signed
-        ), pa.int64() if signed else pa.uint64()
     if kind == _YEAR:
         return lambda data: data[0] and 1900 + data[0], pa.int64()
     if described.column.type == "binary":
