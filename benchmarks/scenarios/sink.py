@@ -9,7 +9,7 @@ from benchmarks.bench import Bench, scratch
 from benchmarks.meter import Meter
 from benchmarks.peers import copy_floor, dlt, environments
 from benchmarks.product import JOB, installation
-from benchmarks.results import Failed, Goal, Results, Sample, compare
+from benchmarks.results import Entry, Failed, Goal, Results, Sample, compare
 from benchmarks.scenarios import big
 from benchmarks.workloads import COLUMNS, Workload
 from sync_platform_tests.servers.postgres import Postgres
@@ -38,7 +38,10 @@ def measure(bench: Bench) -> None:
 
     with bench.recording(WORK, "ours") as entry, installation(workload) as product:
         product.write_job(sink={"type": "database", "url": server.url("target")})
-        product.call("spark", "start").expect()
+        cold = Entry(
+            [sample(lambda: product.measure("run", JOB)[0])], note="a new home, and no server running"
+        )
+        bench.results.add(WORK, "ours, cold start", cold)
         entry.samples.extend(sample(lambda: product.measure("run", JOB)[0]) for _ in range(bench.repeats))
     if copy_floor.NAME in bench.peers:
         with bench.recording(WORK, PIPE) as entry:
