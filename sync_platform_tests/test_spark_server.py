@@ -27,7 +27,7 @@ def test_racing_runs_start_one_server_that_stays_warm_and_is_replaced_when_dead(
     launched = [
         p
         for p in psutil.process_iter(["cmdline"])
-        if str(project.home / "spark") in " ".join(p.info["cmdline"])
+        if str(project.home / "spark") in " ".join(p.info["cmdline"] or ())
     ]
     first = server_processes(project)
     assert set(launched) == set(first[:2])
