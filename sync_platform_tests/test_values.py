@@ -1,8 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 
+from sync_platform.model.selections import Read
 from sync_platform_tests import value_cases
+from sync_platform_tests.databases import source_of
 from sync_platform_tests.project import SINCE_2025
 from sync_platform_tests.value_cases import Rescued
 
@@ -73,6 +76,23 @@ def test_every_type_arrives_exactly_by_every_mode_and_verifies(project, request,
         sync("full")
         assert_values(project, cases, 100)
     project.verify()
+
+
+@pytest.mark.parametrize("kind", ["mariadb", "mysql"])
+@pytest.mark.parametrize("most_rows", [None, 1000], ids=["streamed", "in bulk"])
+def test_mysql_sums_every_type_as_a_copy_does_so_that_its_splits_are_reused(request, kind, most_rows):
+    db, cases = request.getfixturevalue(kind), CASES[kind]
+    make_tables(db, cases)
+    fill(db, cases, 0, 1)
+    with source_of(db.url, Path()).connect() as session:
+        for table in session.reflect(session.list_tables()):
+            read, native = Read(table, table.columns, most_rows=most_rows), table.columns[-1].native
+            batches = list(session.read(read, checksum=True))
+            rows = sum(len(batch.columns[0].array) for batch in batches)
+            witness = session.witness(read, "", rows, sum(batch.checksum for batch in batches))
+            assert session.unchanged(read, "", witness), native
+            db.execute(f"UPDATE {table.id.name} SET v = NULL WHERE id = 0")
+            assert not session.unchanged(read, "", witness), native
 
 
 def test_one_far_future_date_affects_no_other_row_and_is_counted(project, pg):

@@ -10,7 +10,6 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sync_platform.config.urls import Address
 from sync_platform.model import types
@@ -18,6 +17,7 @@ from sync_platform.model.selections import Read, Slice, Split
 from sync_platform.model.tables import Column, Listing, TableId, TableInfo
 from sync_platform.model.values import Cells, arrow_type, from_text
 from sync_platform.sources.base import Batch, Source, Survey
+from sync_platform.sources.mysql import digests
 from sync_platform.sources.mysql.connection import Connection
 from sync_platform.sources.mysql.reflection import base_type, describe, describe_query, quote_text
 from sync_platform.sources.sql import MOST_SPLIT_ROWS, NEVER, SqlSession, all_of, any_of
@@ -132,20 +132,7 @@ class MySqlSession(SqlSession):
         return any_of(conditions)
 
     def row_digest(self, read: Read) -> str:
-        parts = []
-        for column in read.columns:
-            name = self.quote(column.name)
-            value = name
-            if column.type in types.FLOATS:
-                # As a mantissa and an exponent. MySQL prints a double slowly, and cuts a long one short.
-                exponent = f"GREATEST(FLOOR(LOG2(ABS({name}) + 5e-324)) - 53, -1074)"
-                value = (
-                    f"CONCAT(CAST({name} / POW(2, {exponent}) AS SIGNED), '/', CAST({exponent} AS SIGNED))"
-                )
-            # A checksum per text column avoids mixing collations, and ends each value unambiguously.
-            value = f"CRC32({value})" if column.type in ("string", "binary") else value
-            parts.append(f"IFNULL({value}, 'n')" if column.nullable else value)
-        return f"CRC32(CONCAT_WS(',', {', '.join(parts)}))"
+        return digests.row_sql(read.columns, [self._expression(c, False)[0] for c in read.columns])
 
     def survey(self, table: TableInfo) -> Survey:
         # Statistics can be a day old, so small tables are counted, and large ones are measured by a sample.
@@ -199,15 +186,15 @@ class MySqlSession(SqlSession):
         return fetch(f"SELECT {names} {self.rows_of(read)}", [kind for _, kind in selected])
 
     def read(self, read: Read, copy: str | None = None, checksum: bool = False) -> Generator[Batch]:
-        with closing(self._select(read, False, self.row_digest(read) if checksum else None)) as batches:
+        with closing(self._select(read, False, None)) as batches:
             for arrays in batches:
                 cells = [
                     from_text(array, column.type)
                     if array.type == pa.string()
                     else Cells(array.cast(arrow_type(column.type)))
-                    for column, array in zip(read.columns, arrays, strict=False)
+                    for column, array in zip(read.columns, arrays, strict=True)
                 ]
-                yield Batch(cells, pc.sum(arrays[-1]).as_py() if checksum else 0)
+                yield Batch(cells, digests.total(read.columns, arrays) if checksum else 0)
 
     def texts(
         self, read: Read, recent: Slice | None, mark: str | None, copy: str | None = None
