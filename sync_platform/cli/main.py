@@ -18,6 +18,7 @@ from sync_platform.cli import check, cleanup, demo, init, reports, run, savepoin
 from sync_platform.cli.invocation import Invocation
 from sync_platform.config.project import Folders
 from sync_platform.model.errors import ConfigError, SyncError, explain
+from sync_platform.runtime.collector import collect_seldom
 
 app = typer.Typer(
     help="Keeps exact, current copies of database tables. These options may follow the command too.",
@@ -102,8 +103,7 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # Importing Dagster and PySpark makes a million objects, which the default would sweep again and again.
-    gc.set_threshold(200_000, 50, 100)
+    collect_seldom()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # A shell has its background jobs ignore SIGINT, and Dagster would then have them ignore SIGTERM too.
     for ending in (signal.SIGINT, signal.SIGTERM):

@@ -51,7 +51,7 @@ def _spec(job: Job, match: Match, info: TableInfo) -> dg.AssetSpec:
         group_name=naming.identifier(job),
         kinds={"deltalake" if job.settings.sink.type == "delta" else "sql"},
         metadata={
-            "dagster/column_schema": column_schema(_columns(match, info)),
+            "dagster/column_schema": column_schema(*_columns(match, info)),
             "dagster/table_name": str(info.id),
         },
         partitions_def=partitions.partitions_of(job),

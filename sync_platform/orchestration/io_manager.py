@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import dagster as dg
@@ -34,7 +35,9 @@ class Synced:
     result: TableResult
 
 
-def column_schema(columns: list[tuple[str, str]]) -> dg.TableSchema:
+@lru_cache(maxsize=1024)
+def column_schema(*columns: tuple[str, str]) -> dg.TableSchema:
+    """Cached, since thousands of tables are often copies of a few, one for each tenant."""
     return dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns])
 
 
@@ -57,7 +60,9 @@ def metadata_of(result: TableResult) -> dict[str, Any]:
         or any(f.retired or f.name != f.source for f in stamp.fields)
     ):
         columns = [(field.name, field.type) for field in stamp.fields]
-        metadata["dagster/column_schema"] = column_schema(columns + [(RESCUED, "string")] * stamp.has_rescued)
+        metadata["dagster/column_schema"] = column_schema(
+            *columns, *[(RESCUED, "string")] * stamp.has_rescued
+        )
     extras = {
         "schema_changes": "; ".join(result.changes),
         "rescued_rows": result.rescued,

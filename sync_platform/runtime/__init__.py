@@ -1,1 +1,1 @@
-"""What the machine provides: Java, and the jars that come with Spark."""
+"""What the machine provides: Java, the jars that come with Spark, and Python's collector."""

@@ -1,0 +1,8 @@
+"""Python's garbage collector, in the processes that are ours to tune."""
+
+import gc
+
+
+def collect_seldom() -> None:
+    """Dagster and PySpark make millions of lasting objects, which the default would sweep again and again."""
+    gc.set_threshold(200_000, 50, 100)
