@@ -67,6 +67,14 @@ def test_a_row_that_leaves_the_filter_leaves_an_incremental_target(project, db):
     assert project.rows("orders") == bag(db.rows("orders", where="id <> 3"))
 
 
+def test_a_run_in_which_many_tables_fail_prints_a_screenful(project, sqlite):
+    for number in range(60):
+        sqlite.execute(f"CREATE TABLE t{number} (id INTEGER)")
+    project.job(sqlite, defaults={"where": "no_such_column = 1"})
+    lines = project.call("run", "shop", status=1, as_json=False).out.splitlines()
+    assert len(lines) == 53 and lines[-2].startswith("and 10 more") and "60 failed" in lines[-1]
+
+
 def test_a_bad_table_fails_alone_and_failed_takes_it_again(project, db):
     db.orders("good")
     db.orders("bad")

@@ -208,9 +208,13 @@ def _finish(call: Invocation, document: Document, columns: Mapping[str, str]) ->
         listed = (
             tables if len(tables) <= _MOST_LISTED else [table for table in tables if table["status"] != "ok"]
         )
+        # A dry run's list is what was asked for.
+        shown = listed[:_MOST_LISTED] if "Status" in columns else listed
         display.print_table(
-            ["Table", *columns], ([display.name_of(t), *map(t.get, columns.values())] for t in listed)
+            ["Table", *columns], ([display.name_of(t), *map(t.get, columns.values())] for t in shown)
         )
+        if len(shown) < len(listed):
+            print(f"and {len(listed) - len(shown):,} more that are not ok: see --json")
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items()) or "no tables"
         rows = display.plural(sum(table["rows_read"] for table in tables), "row")
         print(f"{document['job']}: {counts}; {rows} read in {display.duration(document['seconds'])}")
