@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,7 @@ def connect(url: str, fingerprint: str) -> SparkSession:
 
     # The client logs each failed call as a page of JSON, and also raises the error that we report.
     logger.disabled = "SPARK_CONNECT_LOG_LEVEL" not in os.environ
+    warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED\]")
     separator = ";" if "/" in url.partition("://")[2] else "/;"
     # A remote server closes an idle session, and never reopens its id.
     for generation in range(_GENERATIONS):
