@@ -22,9 +22,11 @@ from sync_platform.cli.main import execute
 from sync_platform.config.project import Folders
 from sync_platform.engine.platform import Platform
 from sync_platform.model.names import path_segment
+from sync_platform.runtime.collector import collect_seldom
 from sync_platform_tests.servers.programs import cache_folder
 
 warnings.filterwarnings("ignore", "The pyarrow engine of")
+collect_seldom()
 # Forking from a process that has imported everything spares each background command three seconds.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
@@ -206,6 +208,7 @@ class Project:
 CDC = {"mode": "cdc"}
 INCREMENTAL = {"mode": "incremental", "cursor": "at"}
 WINDOW = {"mode": "window", "cursor": "at"}
+POLLED_MODES = {"full": {}, "incremental": INCREMENTAL, "window": WINDOW}
 SINCE_2025 = {"every": "monthly", "start": "2025-01-01"}
 SPLIT_FINELY = {"source": {"split-size": 100_000}, "checkpoint": {"interval": 1}}
 """A table of a few thousand rows becomes some splits, and each lane reads one split per round."""

@@ -4,9 +4,10 @@ import pytest
 
 from sync_platform_tests.databases import START
 from sync_platform_tests.project import INCREMENTAL
+from sync_platform_tests.thorough import each_on_a_database, thorough
 
 
-@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+@each_on_a_database("key", {"keyless": "", "keyed": "PRIMARY KEY"})
 def test_ties_and_nulls_arrive_once(project, db, key):
     db.orders(key=key)
     project.job(db, {"orders": INCREMENTAL | {"lookback": "0s"}})
@@ -35,8 +36,8 @@ def test_an_update_that_keeps_the_newest_cursor_value_is_seen(project, every_db)
     ("kind", "old", "new"),
     [
         ("timestamptz", "'2020-01-01'", "'2025-01-01'"),
-        ("bigint", "5", "900000"),
-        ("text", "'b'", "'y'"),
+        thorough("bigint", "5", "900000"),
+        thorough("text", "'b'", "'y'"),
         ("uuid", f"'{'1' * 32}'", f"'{'e' * 32}'"),
     ],
 )

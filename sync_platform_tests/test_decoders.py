@@ -16,6 +16,7 @@ from sync_platform.sources.mysql import binlog
 from sync_platform.sources.postgres import pgoutput
 from sync_platform_tests import value_cases
 from sync_platform_tests.databases import source_of
+from sync_platform_tests.thorough import thorough
 
 MUTANTS = 4000
 
@@ -34,7 +35,7 @@ def mutated(chance, data):
     return bytes(data)
 
 
-@pytest.mark.parametrize("kind", ["pg", "mariadb", "mysql"])
+@pytest.mark.parametrize("kind", ["pg", "mariadb", thorough("mysql")])
 def test_a_mutated_stream_is_decoded_or_refused_by_name(request, kind, monkeypatch):
     db, sent = request.getfixturevalue(kind), []
     cases = getattr(value_cases, {"pg": "POSTGRES"}.get(kind, kind.upper()))

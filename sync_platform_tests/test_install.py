@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
+from sync_platform_tests.thorough import thorough
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -19,7 +21,8 @@ def run(*command, **options):
     return result.stdout
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
+# pip installs from git by way of a wheel.
+@pytest.mark.parametrize("route", [thorough("wheel"), "git"])
 def test_an_installed_package_runs_the_demo(tmp_path, route):
     source, venv, elsewhere = tmp_path / "source", tmp_path / "venv", tmp_path / "else where"
     shutil.copytree(

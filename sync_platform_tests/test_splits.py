@@ -9,7 +9,8 @@ from sync_platform import build_definitions
 from sync_platform.model.selections import Read
 from sync_platform.sources.base import BATCH_BYTES
 from sync_platform_tests.databases import START, source_of
-from sync_platform_tests.project import INCREMENTAL, SPLIT_FINELY, WINDOW, bag
+from sync_platform_tests.project import INCREMENTAL, POLLED_MODES, SPLIT_FINELY, WINDOW, bag
+from sync_platform_tests.thorough import each_on_a_database
 
 ROWS = 4000
 KEYS = {
@@ -106,7 +107,7 @@ def test_a_rewrite_during_a_copy_is_not_blocked_and_not_read_as_empty(project, p
     project.assert_exact("orders")
 
 
-@pytest.mark.parametrize("mode", [{}, INCREMENTAL, WINDOW], ids=["full", "incremental", "window"])
+@each_on_a_database("mode", POLLED_MODES)
 def test_a_killed_copy_resumes_without_its_finished_splits(project, db, mode):
     db.orders(rows=ROWS)
     partitions = {"every": "monthly", "start": "2015-01-01"}

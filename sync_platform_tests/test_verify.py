@@ -9,7 +9,8 @@ from deltalake import write_deltalake
 
 from sync_platform import build_definitions
 from sync_platform_tests.databases import START
-from sync_platform_tests.project import INCREMENTAL, SINCE_2025, SPLIT_FINELY, WINDOW, bag
+from sync_platform_tests.project import INCREMENTAL, POLLED_MODES, SINCE_2025, SPLIT_FINELY, bag
+from sync_platform_tests.thorough import each_on_a_database
 
 
 def counts(table):
@@ -24,7 +25,7 @@ def spoil(project, table="orders"):
     project.delta(table).update(new_values={"note": "wrong"}, predicate="id = 5")
 
 
-@pytest.mark.parametrize("mode", [{}, INCREMENTAL, WINDOW], ids=["full", "incremental", "window"])
+@each_on_a_database("mode", POLLED_MODES)
 def test_missing_extra_and_changed_rows_are_found_and_mended(project, db, mode):
     db.orders()
     project.job(db, {"orders": mode}, partitions=SINCE_2025)

@@ -6,6 +6,7 @@ import pytest
 from sync_platform import build_definitions
 from sync_platform.model.times import Calendar
 from sync_platform_tests.project import SINCE_2025, WINDOW, bag
+from sync_platform_tests.thorough import each_on_a_database
 
 NOW = datetime.now(UTC).replace(tzinfo=None)
 MIDNIGHT = NOW.replace(hour=0, minute=0, second=0, microsecond=0)
@@ -31,7 +32,7 @@ def test_a_partition_holds_exactly_its_window(project, db):
     assert "not one of the partitions" in project.run("--partition", "2024-01-01", status=2).err
 
 
-@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+@each_on_a_database("key", {"keyless": "", "keyed": "PRIMARY KEY"})
 def test_a_run_with_no_partition_takes_every_window_and_the_rows_with_no_cursor(project, db, key):
     db.orders(key=key)
     odd = {"public": "infinity", "main": "someday"}.get(db.schema, "2025-12-00")
